@@ -19,6 +19,8 @@ from support.commands import BIN, COMBINER, QUICK, ROOT, parameters, perjoule, r
 
 # Sentences and titles may be reworded, and remarks may be added. Figures, codes and keys may not change.
 PROSE = {"setting", "against", "caveats", "remarks", "reason", "reasons", "notes", "findings", "sensors_not_read"}
+VERDICTS = ("offers", "acceptance", "nightly", "regression", "check", "drafted-check", "history", "plan")
+VERDICTS = [f"{name}.json" for name in VERDICTS]
 JUBE_RUNS = {"gpt2": "llm_benchmark_nvidia.yaml", "capriccio": "capriccio_benchmark.yaml", "tune": "tune.yaml"}
 
 
@@ -37,6 +39,7 @@ def manifest(release, tmp_path, monkeypatch):
     """The test then runs in a fresh copy of the sample."""
     found = unpack(release, tmp_path / "the sample")
     monkeypatch.chdir(tmp_path / "the sample")
+    monkeypatch.syspath_prepend(tmp_path / "the sample")  # --recompute imports a user's workload
     return found
 
 
@@ -96,8 +99,8 @@ def contents(*folders):
     return {path: path.read_bytes() for folder in folders for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def test_there_is_a_release():
-    assert "d63a9ff" in [release.name for release in RELEASES]
+def test_the_releases_are_there():
+    assert {"d63a9ff", "32c06b5"} <= {release.name for release in RELEASES}
 
 
 @pytest.mark.slow
@@ -114,6 +117,16 @@ def test_report_and_compare_give_the_releases_figures(manifest, recompute):
     comparison = {**read_json("expected/comparison.json"), "recomputed": recompute}
     assert_kept(comparison, json.loads(shown["comparison.json"]))
     assert contents("runs", "by-hand", "two-ranks", "studies") == stored
+
+
+@pytest.mark.parametrize(
+    "release", [release for release in RELEASES if release.name != "d63a9ff"], ids=lambda r: r.name
+)
+@pytest.mark.parametrize("name", VERDICTS)
+def test_the_verdicts_on_made_up_machines_are_the_releases(manifest, name):
+    line = manifest["read_by"][name]
+    shown = in_process.perjoule(*words(line), code=None).stdout
+    assert_kept(read_json(f"expected/{name}"), read_json(name) if name in line else json.loads(shown))
 
 
 @pytest.mark.slow
@@ -311,6 +324,8 @@ def test_a_name_is_where_it_was_and_takes_the_same_calls(release, key):
     by_position = [name for name, kind, _ in old if kind.startswith("POSITIONAL")]
     assert [name for name, _, _ in new[: len(by_position)]] == by_position
     for name, kind, default in old:
+        if default and default.startswith("<function"):  # its address is all that the manifest knows of it
+            default = None
         assert any(entry[:2] == [name, kind] and default in (None, entry[2]) for entry in new), name
     added = [entry for entry in new if entry[0] not in [name for name, _, _ in old]]
     assert [name for name, kind, default in added if default is None and not kind.startswith("VAR")] == []

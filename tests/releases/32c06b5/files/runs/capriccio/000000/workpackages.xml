@@ -1,0 +1,335 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<workpackages>
+  <workpackage id="0">
+    <step iteration="0" cycle="0">benchmark</step>
+    <parameterset>
+      <parameter name="usual_model" type="string" separator="," duplicate="none" mode="python">
+        <value>(('bert-base-uncased', 'google/bert_uncased_L-2_H-128_A-2'), ('random-bert-base', 'random-bert-tiny')) [$suite.synthetic][$suite.tiny]</value>
+        <selection>random-bert-tiny</selection>
+      </parameter>
+      <parameter name="model_name_or_path" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('model_name_or_path', '$usual_model')</value>
+        <selection>random-bert-tiny</selection>
+      </parameter>
+      <parameter name="datadir" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('datadir', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="own_text" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.given('train_file')</value>
+        <selection>False</selection>
+      </parameter>
+      <parameter name="slice_number" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('slice_number', '' if $own_text else $suite.sweep(9, 38))</value>
+        <selection>9</selection>
+      </parameter>
+      <parameter name="target_metric" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.number('target_metric', '' if $own_text else 0.84)</value>
+        <selection>0.3</selection>
+      </parameter>
+      <parameter name="learning_rate" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.number('learning_rate', 0.0002 if $suite.tiny else 0.00005)</value>
+        <selection>0.0002</selection>
+      </parameter>
+      <parameter name="brief" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.shrunk(False, to=not ($suite.tiny or $suite.given('model_name_or_path', 'epochs', 'steps', 'duration')))</value>
+        <selection>False</selection>
+      </parameter>
+      <parameter name="on_ipus" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.device == 'ipu'</value>
+        <selection>False</selection>
+      </parameter>
+      <parameter name="batch_size" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('batch_size', $suite.sweep(4, 16) if $on_ipus or $brief else $suite.sweep(32, 128))</value>
+        <selection>16</selection>
+      </parameter>
+      <parameter name="gas" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('gas', '' if $suite.given('global_batch_size') else 8 if $on_ipus else 1)</value>
+        <selection>1</selection>
+      </parameter>
+      <parameter name="steps" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('steps', 4 if $brief else 0)</value>
+        <selection>0</selection>
+      </parameter>
+      <parameter name="max_eval_samples" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('max_eval_samples', 128 if $brief else 0)</value>
+        <selection>0</selection>
+      </parameter>
+      <parameter name="synthetic_rows" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('synthetic_rows', '' if $own_text else 6250 if $suite.tiny or $suite.device == 'cpu' else 500000)</value>
+        <selection>100</selection>
+      </parameter>
+      <parameter name="usual_tasks" type="string" separator="," duplicate="none" mode="text">
+        <value>1</value>
+      </parameter>
+      <parameter name="num_instances" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('num_instances', 1)</value>
+        <selection>1</selection>
+      </parameter>
+      <parameter name="ipus_per_replica" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('ipus_per_replica', 1 if $suite.tiny else 4)</value>
+        <selection>1</selection>
+      </parameter>
+      <parameter name="matmul_prop" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('matmul_prop', ' '.join(['0.25'] * min(64, $ipus_per_replica)))</value>
+        <selection>0.25</selection>
+      </parameter>
+      <parameter name="precision" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('precision', '')</value>
+        <selection>fp32</selection>
+      </parameter>
+      <parameter name="implementation" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('implementation', 'tuned')</value>
+        <selection>tuned</selection>
+      </parameter>
+      <parameter name="sequence_length" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('sequence_length', 128, least=3)</value>
+        <selection>16</selection>
+      </parameter>
+      <parameter name="device_iter" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('device_iter', 1)</value>
+        <selection>1</selection>
+      </parameter>
+      <parameter name="global_batch_size" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('global_batch_size', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="epochs" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('epochs', 3)</value>
+        <selection>2</selection>
+      </parameter>
+      <parameter name="duration" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.number('duration', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="warmup_steps" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('warmup_steps', 2, least=0)</value>
+        <selection>2</selection>
+      </parameter>
+      <parameter name="optimizer" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('optimizer', 'AdamW')</value>
+        <selection>AdamW</selection>
+      </parameter>
+      <parameter name="lr_schedule" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('lr_schedule', 'constant')</value>
+        <selection>constant</selection>
+      </parameter>
+      <parameter name="lr_warmup" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('lr_warmup', '0.0')</value>
+        <selection>0.0</selection>
+      </parameter>
+      <parameter name="weight_decay" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('weight_decay', '0.0')</value>
+        <selection>0.0</selection>
+      </parameter>
+      <parameter name="clip_grad" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('clip_grad', '0.0')</value>
+        <selection>0.0</selection>
+      </parameter>
+      <parameter name="dropout" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('dropout', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="loss_scaling" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.number('loss_scaling', 64.0)</value>
+        <selection>64.0</selection>
+      </parameter>
+      <parameter name="seed" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('seed', 42, least=0)</value>
+        <selection>42</selection>
+      </parameter>
+      <parameter name="replication_fact" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('replication_fact', 1)</value>
+        <selection>1</selection>
+      </parameter>
+      <parameter name="layers_per_ipu" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('layers_per_ipu', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="replicated_tensor_sharding" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('replicated_tensor_sharding', 'True')</value>
+        <selection>True</selection>
+      </parameter>
+      <parameter name="recompute_checkpoint_every_layer" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('recompute_checkpoint_every_layer', 'True')</value>
+        <selection>True</selection>
+      </parameter>
+      <parameter name="enable_half_partials" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('enable_half_partials', 'True')</value>
+        <selection>True</selection>
+      </parameter>
+      <parameter name="cuda_graphs" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('cuda_graphs', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="train_file" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('train_file', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="dev_file" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('dev_file', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="test_file" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('test_file', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="pad_to_max_length" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('pad_to_max_length', 'False')</value>
+        <selection>False</selection>
+      </parameter>
+      <parameter name="zeus" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('zeus', 'False')</value>
+        <selection>False</selection>
+      </parameter>
+      <parameter name="profile" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('profile', 'False')</value>
+        <selection>False</selection>
+      </parameter>
+      <parameter name="output_dir" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('output_dir', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="suite" type="string" separator="" duplicate="none" mode="text">
+        <value>(__import__('site').addsitedir(r&quot;&quot;&quot;$jube_benchmark_rundir/code/jube&quot;&quot;&quot;) or __import__('site').addsitedir(r&quot;&quot;&quot;$jube_benchmark_home&quot;&quot;&quot;) or __import__('perjoule_bridge').suite(r&quot;&quot;&quot;$jube_benchmark_rundir&quot;&quot;&quot;))</value>
+        <selection>(__import__('site').addsitedir(r&quot;&quot;&quot;@SAMPLE@/runs/capriccio/000000/code/jube&quot;&quot;&quot;) or __import__('site').addsitedir(r&quot;&quot;&quot;/tmp/tmprs0601sk&quot;&quot;&quot;) or __import__('perjoule_bridge').suite(r&quot;&quot;&quot;@SAMPLE@/runs/capriccio/000000&quot;&quot;&quot;))</selection>
+      </parameter>
+      <parameter name="system_name" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.system</value>
+        <selection>CPU</selection>
+      </parameter>
+      <parameter name="system_version" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('system_version', $suite.site['system_version'])</value>
+        <selection/>
+      </parameter>
+      <parameter name="submit" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('submit', 'sbatch')</value>
+        <selection>sbatch</selection>
+      </parameter>
+      <parameter name="starter" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('starter', 'srun')</value>
+        <selection>srun</selection>
+      </parameter>
+      <parameter name="args_starter" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('args_starter', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="account" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('account', $suite.site['account'])</value>
+        <selection/>
+      </parameter>
+      <parameter name="queue" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('queue', $suite.site['queue'])</value>
+        <selection>local</selection>
+      </parameter>
+      <parameter name="timelimit" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('timelimit', $suite.site['timelimit'])</value>
+        <selection>00:30:00</selection>
+      </parameter>
+      <parameter name="gpus_per_node" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('gpus_per_node', $suite.gpus_per_node, least=0)</value>
+        <selection>0</selection>
+      </parameter>
+      <parameter name="taskspernode" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('taskspernode', $gpus_per_node or 1)</value>
+        <selection>1</selection>
+      </parameter>
+      <parameter name="nodes" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('nodes', -(-$usual_tasks // $taskspernode))</value>
+        <selection>1</selection>
+      </parameter>
+      <parameter name="tasks" type="string" separator="," duplicate="none" mode="python">
+        <value>$nodes * $taskspernode</value>
+        <selection>1</selection>
+      </parameter>
+      <parameter name="threadspertask" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('threadspertask', $suite.cores_per_task($taskspernode))</value>
+        <selection>1</selection>
+      </parameter>
+      <parameter name="gres" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('gres', $suite.gres($gpus_per_node))</value>
+        <selection/>
+      </parameter>
+      <parameter name="singularity_file" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('singularity_file', $suite.image)</value>
+        <selection/>
+      </parameter>
+      <parameter name="energy_methods" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('energy_methods', ' '.join($suite.site['energy_methods']))</value>
+        <selection/>
+      </parameter>
+      <parameter name="energy_interval" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('energy_interval', 100)</value>
+        <selection>100</selection>
+      </parameter>
+      <parameter name="power_limit" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.number('power_limit', 0)</value>
+        <selection>0</selection>
+      </parameter>
+      <parameter name="memory_limit" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.number('memory_limit', 0)</value>
+        <selection>0</selection>
+      </parameter>
+      <parameter name="scaling" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.text('scaling', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="repeats" type="string" separator="," duplicate="none" mode="python">
+        <value>$suite.count('repeats', 1)</value>
+        <selection>1</selection>
+      </parameter>
+      <parameter name="repeat" type="string" separator="," duplicate="none" mode="python">
+        <value>','.join(map(str, range(1, $repeats + 1)))</value>
+        <selection>1</selection>
+      </parameter>
+      <parameter name="jobname" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('jobname', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="mail" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('mail', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="notification" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('notification', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="outlogfile" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('outlogfile', 'job.out')</value>
+        <selection>job.out</selection>
+      </parameter>
+      <parameter name="errlogfile" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('errlogfile', 'job.err')</value>
+        <selection>job.err</selection>
+      </parameter>
+      <parameter name="args_exec" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('args_exec', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="additional_job_config" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('additional_job_config', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="preprocess" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('preprocess', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="measurement" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('measurement', '')</value>
+        <selection/>
+      </parameter>
+      <parameter name="postprocess" type="string" separator="" duplicate="none" mode="python">
+        <value>$suite.text('postprocess', '')</value>
+        <selection/>
+      </parameter>
+    </parameterset>
+    <iteration_siblings>0</iteration_siblings>
+    <environment/>
+  </workpackage>
+  <workpackage id="1">
+    <step iteration="0" cycle="0">combine_energy</step>
+    <parents>0</parents>
+    <iteration_siblings>1</iteration_siblings>
+    <environment/>
+  </workpackage>
+</workpackages>
