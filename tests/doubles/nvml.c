@@ -273,3 +273,12 @@ int nvmlDeviceGetComputeRunningProcesses_v3(device *d, unsigned *n, process *out
     for (unsigned i = 0; i < *n; i++) out[i] = (process){i + 1, 1 << 20, 0, 0};
     return OK;
 }
+
+/* torch loads the library itself, to name the other processes when a GPU is out of memory. */
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, device **out) { return nvmlDeviceGetHandleByIndex_v2(0, out); }
+int nvmlDeviceGetComputeRunningProcesses(device *d, unsigned *n, void *out) { return *n = 0, check(d); }
+int nvmlDeviceGetNvLinkRemoteDeviceType(void) { return UNSUPPORTED; }
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(void) { return UNSUPPORTED; }
+int nvmlDeviceGetGpuFabricInfoV(void) { return UNSUPPORTED; }
+int nvmlSystemGetCudaDriverVersion_v2(int *out) { return *out = 13020, OK; }

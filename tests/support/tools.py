@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 
 from perjoule.suite.jube import from_debian, install
@@ -140,3 +141,41 @@ def fake_nvml(folder):
         DOUBLES / "nvml.c",
     )
     return {"LD_LIBRARY_PATH": str(folder)}
+
+
+def cuda_python():
+    """With a build of torch for CUDA, which takes 6 GB."""
+
+    def fetch(folder):
+        _call(sys.executable, "-m", "venv", folder)
+        _call(folder / "bin/python", "-m", "pip", "install", "--requirement", DOUBLES / "null_gpu/requirements.txt")
+
+    return _once("cuda", fetch) / "bin/python"
+
+
+def null_gpu(folder):
+    """Builds doubles/null_gpu for that torch, and returns the environment in which it stands in for a GPU."""
+    (packages,) = cuda_python().parents[1].glob("lib/python3*/site-packages")
+    headers = packages / "triton/backends/nvidia/include"
+    libraries = [packages / f"torch/lib/lib{name}.so" for name in ("torch_cuda", "c10_cuda", "torch_python")]
+    imported = re.findall(r"\b(?:__cuda|cuda[A-Z]|cublas|cudnn|nccl[A-Z])\w*", _call("nm", "-Du", *libraries))
+    of_the_driver = re.findall(r"\bcu[A-Z]\w+", (headers / "cuda.h").read_text())
+    # The real libraries tell their versions and their words for errors without a GPU.
+    kept = re.compile(r"(cudnn|nccl|cublasLt)Get(\w*Version|Property|\w*ErrorString|LastError)")
+    names = sorted(name for name in {*imported, *of_the_driver} if not kept.fullmatch(name))
+    (folder / "rest.c").write_text(
+        "".join(f"__attribute__((weak)) int {name}(void) {{ return 0; }}\n" for name in names)
+    )
+    sources, library = [*(DOUBLES / "null_gpu").glob("*.c"), folder / "rest.c"], folder / "libcuda.so.1"
+    _call("cc", "-shared", "-fPIC", "-O1", "-Wl,-soname,libcuda.so.1", "-I", headers, "-o", library, *sources)
+    (folder / "libcuda.so").symlink_to(library.name)
+    return {
+        **fake_nvml(folder),
+        "FAKE_NVML_GPUS": "1",
+        "FAKE_NVML_NAME": "NVIDIA H100 80GB HBM3",
+        "CUDA_VISIBLE_DEVICES": "0",
+        "LD_PRELOAD": str(library),
+        "TRITON_LIBCUDA_PATH": str(folder),
+        # Inductor folds constants on the device, where all are 0. Its kernels must never reach a real run's cache.
+        "TORCHINDUCTOR_CACHE_DIR": str(TOOLS / "cuda/inductor"),
+    }
