@@ -34,7 +34,7 @@ parameterset:
     - {name: loss_scaling, mode: python, _: "$suite.number('loss_scaling', 1024.0)"}  # fp16 loss scale: fixed on IPUs, the start on GPUs
     - {name: seed, mode: python, _: "$suite.count('seed', 42, least=0)"}  # for weights, data order and dropout
     - {name: compile, mode: python, _: "$suite.text('compile', '')"}  # use torch.compile; default: in the tuned decoder on GPUs
-    - {name: cuda_graphs, mode: python, _: "$suite.text('cuda_graphs', '')"}  # replay each micro batch as a CUDA graph; default: off
+    - {name: cuda_graphs, mode: python, _: "$suite.text('cuda_graphs', '')"}  # replay each micro batch as a CUDA graph; default: where a GPU holds the model
     - {name: model, mode: python, _: "$suite.size('model', '50')"}  # ResNet-50, or a tiny network to try the path
 
 step:     !include shared/steps.yaml:["step"]

@@ -55,7 +55,7 @@ parameterset:
     - {name: replicated_tensor_sharding, mode: python, _: "$suite.text('replicated_tensor_sharding', 'True')"}  # shard optimiser state over replicas
     - {name: recompute_checkpoint_every_layer, mode: python, _: "$suite.text('recompute_checkpoint_every_layer', 'True')"}  # keep only each layer's output
     - {name: enable_half_partials, mode: python, _: "$suite.text('enable_half_partials', 'True')"}  # accumulate products in fp16
-    - {name: cuda_graphs, mode: python, _: "$suite.text('cuda_graphs', '')"}  # replay each micro batch as a CUDA graph; default: off
+    - {name: cuda_graphs, mode: python, _: "$suite.text('cuda_graphs', '')"}  # replay each micro batch as a CUDA graph; default: where a GPU holds the model
     - {name: train_file, mode: python, _: "$suite.text('train_file', '')"}  # JSON lines with `text` and `label`, in place of a slice
     - {name: dev_file, mode: python, _: "$suite.text('dev_file', '')"}  # evaluated after each epoch
     - {name: test_file, mode: python, _: "$suite.text('test_file', '')"}  # evaluated once, at the end

@@ -10,6 +10,7 @@ from perjoule.core.ranks import Rank
 from perjoule.train import fast_paths, graphs, optimizer
 from perjoule.train.backends.pytorch import TorchBackend
 from perjoule.workloads import find
+from perjoule.workloads.resnet import task as resnet
 
 GPT2 = {"model": "tiny", "max_len": 4, "batch_size": 1}
 
@@ -109,7 +110,7 @@ def test_a_failed_capture_costs_only_the_graphs(cuda, bert, fault, words):
 
 
 def test_the_capture_comes_before_any_pass_on_the_default_stream(cuda, monkeypatch):
-    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    monkeypatch.setattr(resnet, "compiled", lambda function: fast_paths.turn_on("compile") or function)
     task, streams = started("resnet", model="tiny", batch_size=2, compile=True, cuda_graphs=True), []
     task.backend._replica.model.register_forward_pre_hook(lambda *_: streams.append(cuda.stream))
     found = losses(task, cuda, 2)

@@ -25,7 +25,8 @@ class Operations(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         self.seen.append(function.overloadpacket.__name__)
         if self.seen[-1] == "_foreach_add_" and isinstance(args[1], list):
-            assert args[0][0].dtype == args[1][0].dtype, "a GPU would launch a kernel for each tensor"
+            small = sum(tensor.numel() < 2**19 for tensor in args[0])
+            assert args[0][0].dtype == args[1][0].dtype or small <= 1, "a GPU would launch a kernel for each vector"
         return function(*args, **(kwargs or {}))
 
 

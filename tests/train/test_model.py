@@ -128,7 +128,9 @@ def test_the_gpus_form_of_the_head_has_the_same_loss_and_gradient():
     expected.backward()
     for convert in (head.to_gradient, torch.compile(head.to_gradient, backend="aot_eager")):
         converted = scores.detach().clone()
-        assert convert(converted, targets[0], VOCABULARY).item() == approx(expected.item())
+        assert convert(converted, targets[0], converted[range(5), targets[0]], VOCABULARY).item() == approx(
+            expected.item()
+        )
         torch.testing.assert_close(converted, scores.grad)
     assert head.ChunkedHead(CPU, VOCABULARY)(hidden, weight, targets).item() == approx(
         Head(VOCABULARY)(hidden, weight, targets).item()

@@ -83,7 +83,9 @@ class Spec:
     memory_limit: float | None = _run(None, float, "GiB that each rank may use, on a CPU or GPU", above=0, most=2**20)
 
     compile: bool | None = _tactic(None, bool, "use torch.compile; default: in the tuned decoder on GPUs")
-    cuda_graphs: bool | None = _tactic(None, bool, "replay each micro batch as a CUDA graph; default: off")
+    cuda_graphs: bool | None = _tactic(
+        None, bool, "replay each micro batch as a CUDA graph; default: where a GPU holds the model"
+    )
 
     @classmethod
     def declares(cls, name: str) -> bool:

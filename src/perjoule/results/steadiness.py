@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Sequence
 from perjoule.core.statistics import robust_deviation
 from perjoule.energy.quality import FAIR, GRADES, POOR, severity, worst_grade
 
-STALL, DRIFT, COMPILATION = "stall", "drift", "compilation"
+STALL, DRIFT, COMPILATION, ALLOCATOR_RETRIES = "stall", "drift", "compilation", "allocator_retries"
 
 _LEAST_S = 1.0  # any busy machine may lose less than this
 _STALL_FAIR, _STALL_POOR = 0.02, 0.05  # of the window
@@ -86,8 +86,20 @@ def throughput_section(windows: Sequence[dict[str, Any]]) -> dict[str, Any] | No
     if graphs:
         text = f"compilation: {graphs} graph{'s' * (graphs > 1)} compiled inside the window (raise warmup_steps)"
         reasons.append(Disturbance(COMPILATION, POOR, text))
+    reasons += _allocator_reasons(max(window.get("allocator_retries", 0) for window in windows), len(times))
     quality = worst_grade(reason.grade for reason in reasons)
     return {"quality": quality, "reasons": [reason._asdict() for reason in reasons]}
+
+
+def _allocator_reasons(retries: int, steps: int) -> list[Disturbance]:
+    """Retries in every step slow them all alike, so the step times cannot show them."""
+    if not retries:
+        return []
+    text = (
+        f"memory: a GPU was so full that its allocator had to empty its cache, {retries} time(s) in {steps} steps "
+        "(lower batch_size, or raise recompute_layers, sharding_stage or nodes)"
+    )
+    return [Disturbance(ALLOCATOR_RETRIES, POOR if retries >= steps else FAIR, text)]
 
 
 def _stalls(times: Sequence[float], unevenness: float) -> tuple[float, list[float]]:

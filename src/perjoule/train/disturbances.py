@@ -16,6 +16,14 @@ def compiled_graphs() -> int:
     return dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
 
 
+def allocator_retries() -> int:
+    """How often a GPU's allocator has found no room so far, and has waited for the device to empty its cache."""
+    torch = sys.modules.get("torch")
+    if not torch or not torch.cuda.is_initialized():
+        return 0
+    return torch.cuda.memory_stats().get("num_alloc_retries", 0)
+
+
 @contextlib.contextmanager
 def when_continued(note: Callable[[], None]) -> Iterator[None]:
     """A process cannot hear that it is stopped, as by `scontrol suspend`, but it hears that it may go on."""

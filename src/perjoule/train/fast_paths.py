@@ -8,7 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import torch
 
@@ -86,6 +86,7 @@ class _Compiled:
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         if self._fast is None and COMPILE in _lost:
             return self._plain(*arguments, **named)
+        before = _dynamo_counts()
         try:
             fast = self._fast or _compile(self._function)
             result = fast(*arguments, **named)
@@ -95,7 +96,7 @@ class _Compiled:
             self._fast, why = None, describe(error)
         else:
             self._fast = fast
-            turn_on(COMPILE)
+            _note_outcome(before, _dynamo_counts())
             return result
         result = self._plain(*arguments, **named)  # a fault of the function itself is raised here
         lose(COMPILE, f"torch.compile failed ({why}). {_COMPILER_NEEDS}")
@@ -105,6 +106,29 @@ class _Compiled:
         if self._fast:  # a new shape is compiled anew. Recomputation, though, ends a call early by raising.
             return isinstance(error, sys.modules["torch._dynamo.exc"].TorchDynamoException)
         return not isinstance(error, MemoryError) and not SAYS_OUT_OF_MEMORY.search(str(error))
+
+
+class _DynamoCounts(NamedTuple):
+    graphs: int
+    frames_given_up: int
+
+
+def _dynamo_counts() -> _DynamoCounts:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    if not dynamo:
+        return _DynamoCounts(0, 0)
+    frames = dynamo.counters["frames"]
+    return _DynamoCounts(dynamo.counters["stats"]["unique_graphs"], frames["total"] - frames["ok"])
+
+
+def _note_outcome(before: _DynamoCounts, after: _DynamoCounts) -> None:
+    """Where dynamo is turned off, or gives a function up, it runs that function as it is and raises nothing."""
+    if after.frames_given_up > before.frames_given_up:
+        lose(COMPILE, "torch.compile gave up on a part of the model. TORCH_LOGS=dynamo says why")
+    elif not after.graphs:
+        lose(COMPILE, "torch.compile is turned off. Unset TORCH_COMPILE_DISABLE and TORCHDYNAMO_DISABLE")
+    else:
+        turn_on(COMPILE)
 
 
 def _compile(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -63,19 +63,25 @@ class GradientSums:
     """
 
     def __init__(self, layout: FlatLayout, dtype: torch.dtype, accumulates: bool, few_launches: bool) -> None:
-        self._layout, self._accumulates, self._few_launches = layout, accumulates, few_launches
+        self._accumulates, self._few_launches = accumulates, few_launches
         self.whole, self.parts = layout.zeros()
-        # torch adds lists of two types tensor by tensor, so 16-bit gradients are first gathered in their own type.
-        stages = few_launches and accumulates and dtype != torch.float32
-        self._staged = layout.zeros(dtype) if stages else None
+        # torch adds lists of two types tensor by tensor. That is one pass over each matrix, but a launch for each of
+        # the many small vectors, so those are first gathered in their own type.
+        self._vectors = [at for at, part in enumerate(self.parts) if part.dim() <= 1]
+        self._vector_sums = self.whole[layout.vectors]
+        self._gathered = None
+        if few_launches and accumulates and dtype != torch.float32 and self._vectors:
+            self._gathered = FlatLayout([self.parts[at] for at in self._vectors]).zeros(dtype)
 
     def add(self, neighbours: Sequence[int], gradients: list[Tensor]) -> None:
+        """`neighbours` are in the layout's order, with all of the vectors or none."""
         totals = [self.parts[at] for at in neighbours]
-        if self._staged:
-            span = self._layout.span(neighbours)
-            torch._foreach_copy_([self._staged.parts[at] for at in neighbours], gradients)
-            self.whole[span].add_(self._staged.whole[span])
-        elif self._accumulates:
+        if self._gathered and neighbours[-1] == self._vectors[-1]:
+            matrices = len(neighbours) - len(self._vectors)
+            torch._foreach_copy_(self._gathered.parts, gradients[matrices:])
+            totals = [*totals[:matrices], self._vector_sums]
+            gradients = [*gradients[:matrices], self._gathered.whole]
+        if self._accumulates:
             torch._foreach_add_(totals, gradients)
         elif self._few_launches:
             torch._foreach_copy_(totals, gradients)

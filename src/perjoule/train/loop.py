@@ -14,7 +14,7 @@ from typing import Any, Callable, Sequence
 from perjoule.core.run_folder import TIMEOUT
 from perjoule.core.spec import DEFAULT_WINDOW_S, MIN_WINDOW_STEPS
 from perjoule.core.task import Callback, Task
-from perjoule.train.disturbances import compiled_graphs, when_continued, without_lookahead
+from perjoule.train.disturbances import allocator_retries, compiled_graphs, when_continued, without_lookahead
 from perjoule.train.process_group import PendingSums, ProcessGroup
 from perjoule.train.termination import Termination
 
@@ -65,17 +65,19 @@ class TimedLoop:
             raise Termination(TIMEOUT, "the time limit came during warm-up. Raise timelimit, or shorten the step.")
 
         steps, seconds, compilations, complete, evaluated = 0, 0.0, 0, False, False
+        retries = 0
         while not complete and not self._out_of_time:
             left = task.window_steps - steps if task.window_steps else math.inf
             to_epochs_end = epoch - self._launched % epoch if epoch else math.inf
             self._group.barrier()
-            graphs = compiled_graphs()
+            graphs, retries_before = compiled_graphs(), allocator_retries()
             self._finished_at = start = phase("steady")
             steps += self._steps("steady", min(left, to_epochs_end), start + duration - seconds)
             complete = self._long_enough or steps == task.window_steps
             evaluates = epoch and (complete or not self._out_of_time)
             end = phase("eval" if evaluates else None)
             seconds, compilations = seconds + end - start, compilations + compiled_graphs() - graphs
+            retries += allocator_retries() - retries_before
             self._times[-1] += end - self._finished_at
             self.step_s += without_lookahead(self._times) if task.lookahead else self._times
             if evaluates:
@@ -87,7 +89,7 @@ class TimedLoop:
                 TIMEOUT, f"the time limit left room for {steps} of {least} steps. Raise timelimit, or shorten the step."
             )
         window = {"steps": steps, "seconds": seconds, "shortened_by_time_limit": not complete}
-        return {**window, "compilations": compilations, "queue_s": median(self._queue_s)}
+        return {**window, "compilations": compilations, "allocator_retries": retries, "queue_s": median(self._queue_s)}
 
     def _evaluate(self, phase: Callable[[str | None], float]) -> bool:
         """Returns whether to stop. Every callback is asked, since asking may involve all ranks."""

@@ -80,7 +80,6 @@ class Optimizer:
         self.layout = FlatLayout([_local(parameter).detach() for parameter in parameters])
         device = _local(parameters[0]).device
         self._on_gpu = is_gpu(device)
-        self._norm_weights = 1 / torch.tensor(copies, device=device) if copies else None
         self._scale = torch.tensor(spec.loss_scaling, device=device) if spec.precision == "fp16" else None
         self._good_updates = torch.zeros((), device=device)
         self._fused = self._on_gpu or torch.__version__ >= "2.4"  # torch 2.0 has none for CPUs
@@ -99,6 +98,10 @@ class Optimizer:
         matrices, vectors = ([piece for piece in pieces if decays[piece.tensor] == wanted] for wanted in (True, False))
         batches = [matrices] if self._on_gpu else [[piece] for piece in matrices]
         self._batches = [*((batch, spec.weight_decay) for batch in batches), (vectors, 0.0)]
+        self._pieces = pieces
+        self._norm_weights = None
+        if copies:
+            self._norm_weights = 1 / torch.tensor([copies[piece.tensor] for piece in pieces], device=device)
 
     def _updated(self, buffer: Any) -> list[Tensor]:
         """A buffer as the tensors that an update works on."""
@@ -143,9 +146,8 @@ class Optimizer:
             parameter.grad = None
 
     def _norm(self, gradients: list[Tensor]) -> Tensor:
-        if self._flat and not self._on_gpu:  # a CPU's one long sum would lose its small terms
-            gradients = [piece.of(gradients) for pieces, _ in self._batches for piece in pieces]
-        norms = torch.stack(torch._foreach_norm(gradients)).float()
+        # In pieces, since a CPU's one long sum would lose its small terms, and a GPU's may count in 32 bits.
+        norms = torch.stack(torch._foreach_norm([piece.of(gradients) for piece in self._pieces])).float()
         if self._norm_weights is None:
             return torch.linalg.vector_norm(norms)
         total = norms.square().dot(self._norm_weights)
@@ -192,6 +194,7 @@ class Optimizer:
                 eps=EPSILON,
                 maximize=False,
             )
-            for piece, master in zip(pieces, masters) if self._weights else ():
-                piece.of(self._weights).copy_(master)
+            if self._weights:
+                for piece, master in zip(pieces, masters):
+                    piece.of(self._weights).copy_(master)
         self.discard_gradients()

@@ -51,9 +51,10 @@ class ProcessGroup:
         distributed.init_process_group(rank=rank.index, world_size=rank.world, **options)
 
     def all_reduce(self, scalar: Tensor | None, votes: Sequence[bool]) -> PendingSums:
-        scalar = torch.zeros((), device=self._device) if scalar is None else scalar.detach()
-        flags = torch.tensor(votes, dtype=torch.float32, pin_memory=is_gpu(self._device))
-        sums = torch.cat([scalar.reshape(1).float(), flags.to(self._device, non_blocking=True)])
+        own = torch.zeros(1, device=self._device) if scalar is None else scalar.detach().reshape(1).float()
+        sums = torch.tensor([0, *votes], dtype=torch.float32, pin_memory=is_gpu(self._device))
+        sums = sums.to(self._device, non_blocking=True)
+        sums[:1].copy_(own, non_blocking=True)
         if self.rank.world > 1:
             distributed.all_reduce(sums)
         return PendingSums(sums)

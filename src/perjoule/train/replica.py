@@ -65,16 +65,36 @@ class Replica:
         self._after_backward()
         return loss.detach()
 
-    def gradients(self, batch: Sequence[Tensor]) -> Tensor:
-        """Accumulate the gradients of one update. Returns the mean loss, without waiting for it."""
-        count = self._spec.accumulation
+    def _micro_batches(self, batch: Sequence[Tensor]) -> list[tuple[Tensor, ...]]:
+        return list(zip(*(tensor.chunk(self._spec.accumulation) for tensor in batch)))
+
+    def _accumulate(self, micro_batches: Sequence[Sequence[Tensor]]) -> Tensor:
         total = torch.zeros((), device=self._device)
-        for number, micro_batch in enumerate(zip(*(tensor.chunk(count) for tensor in batch)), 1):
+        for number, micro_batch in enumerate(micro_batches, 1):
             graph = self.graphs.get(shapes(micro_batch))
             if not graph:
-                self._before_micro_batch(number == count)
+                self._before_micro_batch(number == len(micro_batches))
             total += (graph or self.micro_step)(*micro_batch)
         return total
+
+    def gradients(self, batch: Sequence[Tensor]) -> Tensor:
+        """Accumulate the gradients of one update. Returns the mean loss, without waiting for it."""
+        return self._accumulate(self._micro_batches(batch))
+
+    def rehearse(self, batch: Sequence[Tensor]) -> None:
+        """Compute the gradients of as little of an update as this layout allows, which compiles all of its code."""
+        self._accumulate(self._micro_batches(batch)[:1])
+
+    def without_gradient(self) -> list[str]:
+        """The names of the trained parameters whose gradient is zero throughout. It waits for the device."""
+        reached = torch.stack([gradient.any() for gradient in self.optimizer.gradients()]).float()
+        missed = (self._sum_over_parts(reached) == 0).tolist()
+        names = {parameter: name for name, parameter in self.model.named_parameters()}
+        return [names[parameter] for parameter, is_missed in zip(self.optimizer.parameters, missed) if is_missed]
+
+    def _sum_over_parts(self, values: Tensor) -> Tensor:
+        """Over the ranks that each hold a part of the same parameters."""
+        return values
 
     @torch.no_grad()
     def predict(self, batch: Sequence[Tensor]) -> Tensor:
@@ -125,8 +145,8 @@ class DataParallelReplica(Replica):
         if rest := [at for bucket in self._buckets[len(self._exchanges) :] for at in bucket]:
             self.optimizer.collect(rest)
 
-    def gradients(self, batch: Sequence[Tensor]) -> Tensor:
-        loss = super().gradients(batch)
+    def _accumulate(self, micro_batches: Sequence[Sequence[Tensor]]) -> Tensor:
+        loss = super()._accumulate(micro_batches)
         while len(self._exchanges) < len(self._buckets):
             self._send_next()
         for exchange in self._exchanges:

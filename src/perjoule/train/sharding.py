@@ -58,7 +58,7 @@ class ShardedReplica(Replica):
     _spec: LayoutSpec
 
     def __init__(self, model: nn.Module, spec: LayoutSpec, device: torch.device, mesh: DeviceMesh) -> None:
-        self._stage_ranks = mesh.size() // spec.pipeline_parallel
+        self._mesh, self._stage_ranks = mesh, mesh.size() // spec.pipeline_parallel
         self.index = distributed.get_rank() % self._stage_ranks // spec.tensor_parallel
         self.loss_share = 1 / self._stage_ranks
         super().__init__(model, spec, device)
@@ -72,6 +72,12 @@ class ShardedReplica(Replica):
         parameters = list(self.model.parameters())
         return Optimizer(parameters, self._spec, copies=[self._copies(p) for p in parameters])
 
+    def _sum_over_parts(self, values: Tensor) -> Tensor:
+        for dimension in ("shard", "tensor"):
+            if self._mesh[dimension].size() > 1:
+                distributed.all_reduce(values, group=self._mesh.get_group(dimension))
+        return values
+
     def _before_micro_batch(self, is_last: bool) -> None:
         stage = self._spec.sharding_stage
         self.model.set_is_last_backward(is_last or stage >= 2)
@@ -80,15 +86,26 @@ class ShardedReplica(Replica):
 
 
 class PipelineReplica(ShardedReplica):
-    """One stage. `tied` is the weight that the first and the last stage both hold."""
+    """One stage. `tied` is the weight that the first and the last stage both hold.
+
+    `ends` are like the stage's input and output for one micro batch. Without them, torch would find their shapes by
+    running the stages one after the other.
+    """
 
     def __init__(
-        self, model: nn.Module, spec: LayoutSpec, device: torch.device, mesh: DeviceMesh, tied: Tensor | None
+        self,
+        model: nn.Module,
+        spec: LayoutSpec,
+        device: torch.device,
+        mesh: DeviceMesh,
+        tied: Tensor | None,
+        ends: tuple[Tensor, Tensor],
     ) -> None:
-        self._tied = tied
+        self._tied, self._like_input = tied, ends[0]
         super().__init__(model, spec, device, mesh)
         stages, count = spec.pipeline_parallel, spec.accumulation
-        self._stage = PipelineStage(model, mesh.get_local_rank("stage"), stages, device, group=mesh.get_group("stage"))
+        number, group = mesh.get_local_rank("stage"), mesh.get_group("stage")
+        self._stage = PipelineStage(model, number, stages, device, input_args=ends[0], output_args=ends[1], group=group)
         kind = Schedule1F1B if count >= stages else ScheduleGPipe
         # The last stage returns its loss itself, because the head needs a weight that only it gathers.
         if self._stage.is_last:
@@ -99,11 +116,22 @@ class PipelineReplica(ShardedReplica):
             loss_fn=lambda loss, _: self.optimizer.scaled(loss[0] / count),
             scale_grads=False,
         )
-        ends = [[rank, rank + (stages - 1) * self._stage_ranks] for rank in range(self._stage_ranks)]
-        self._ends, _ = distributed.new_subgroups_by_enumeration(ends)
+        pairs = [[rank, rank + (stages - 1) * self._stage_ranks] for rank in range(self._stage_ranks)]
+        self._tied_group, _ = distributed.new_subgroups_by_enumeration(pairs)
 
     def _copies(self, parameter: Any) -> int:
         return super()._copies(parameter) * (2 if parameter is self._tied else 1)
+
+    def rehearse(self, batch: Sequence[Tensor]) -> None:
+        """Each stage first compiles on its own. In turn, a deep pipeline's would take longer than NCCL waits."""
+        like = self._like_input
+        made_up = torch.ones(like.shape, dtype=like.dtype, device=self._device, requires_grad=like.requires_grad)
+        targets = {"targets": self._micro_batches(batch)[0][-1]} if self._stage.is_last else {}
+        with self._autocast():
+            output = self.model(made_up, **targets)
+        output.backward(torch.zeros_like(output))
+        self.optimizer.discard_gradients()
+        self.gradients(batch)
 
     def gradients(self, batch: Sequence[Tensor]) -> Tensor:
         *inputs, targets = batch
@@ -115,7 +143,7 @@ class PipelineReplica(ShardedReplica):
                 self._schedule.step(*(inputs if self._stage.is_first else ()))
         if self._tied is not None:
             gradient: Any = self._tied.grad
-            distributed.all_reduce(gradient.to_local(), group=self._ends)
+            distributed.all_reduce(gradient.to_local(), group=self._tied_group)
         total = torch.zeros((), device=self._device)
         for loss in losses:
             total += loss.detach()

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 class TrainingTask(Task):
     predicts = False  # whether the model is evaluated too
+    capturable = True  # whether a micro batch is known never to wait for the device, as a CUDA graph demands
 
     def __init__(self, spec: Any, schedule: Schedule) -> None:
         super().__init__(spec)
@@ -38,6 +39,10 @@ class TrainingTask(Task):
     def graph_batch(self, first: int, rows: int) -> tuple[torch.Tensor, ...]:
         """As `batch`, padded to one of those shapes where its own varies. The loss must stay the same."""
         return self.batch(first, rows)
+
+    def needs_gradient(self, name: str) -> bool:
+        """Whether the run is no result if the first batch gives this parameter a gradient of zero."""
+        return True
 
     def replica(self, spec: Any, device: torch.device, ranks: int) -> Replica:
         """This rank's part of the model, for CPUs and GPUs. `spec` is the back end's, with the precision resolved."""

@@ -1,6 +1,6 @@
 """--memory-limit, and the peak that it is compared with. A workload's memory model counts the same things.
 
-On a GPU that is what torch's allocator holds, without the CUDA context. On a CPU it is the process's
+On a GPU that is what torch's allocator has reserved, without the CUDA context. On a CPU it is the process's
 private writable memory: Python, torch, the tensors and the gaps between them, but no mapped file.
 """
 
@@ -41,7 +41,7 @@ def cap_memory(device: torch.device, gib: float) -> None:
 
 def peak_memory(device: torch.device) -> int:
     if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
+        return torch.cuda.max_memory_reserved(device)
     # The kernel keeps a peak of resident memory only. What that has fallen by was given back.
     now = _process_bytes()
     peak = now["Data"] + now.get("HWM", now["RSS"]) - now["RSS"]

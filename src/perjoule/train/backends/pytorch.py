@@ -10,6 +10,7 @@ from typing import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
+from perjoule.core.errors import RunFailure
 from perjoule.core.ranks import Rank
 from perjoule.core.spec import Spec
 from perjoule.train import fast_paths, graphs
@@ -37,19 +38,28 @@ class TorchBackend:
             # TF32 has fp16's mantissa. torch turns it on for convolutions, and NVIDIA's images for all products.
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         self._replica = task.replica(self.spec, self.device, self._ranks)
+        self._seed()
+        if self._on_gpu:
+            torch.cuda.empty_cache()  # what set-up left cached has sizes that no step can use
+
+    def _seed(self) -> None:
         # Tensor-parallel ranks must drop the same activations, and replicas different ones.
         torch.manual_seed(self.spec.seed + self._replica.index)
 
     def compile(self) -> None:
-        """torch.compile works on first use, so one update's gradients are computed and thrown away."""
+        """Compile the step by computing some gradients, check them, and throw them away."""
         # The capture comes first: an autograd node that outlived a pass on the default stream would spoil it.
-        if self.spec.cuda_graphs:
+        if self._wants_graphs():
             self._capture()
-        if fast_paths.wants_compile(self.spec, self.device):
-            self._replica.gradients(self._batch(0))
-            self._replica.optimizer.discard_gradients()
-        if self._on_gpu:
-            torch.cuda.synchronize()
+        self._replica.rehearse(self._batch(0))
+        self._check_gradients()
+        self._replica.optimizer.discard_gradients()
+        self._seed()
+
+    def _wants_graphs(self) -> bool:
+        if self.spec.cuda_graphs is not None:
+            return self.spec.cuda_graphs
+        return self._on_gpu and self._replica.whole and self.spec.implementation == "tuned" and self._task.capturable
 
     def _capture(self) -> None:
         replica = self._replica
@@ -58,8 +68,19 @@ class TorchBackend:
         elif not replica.whole:
             fast_paths.lose(fast_paths.CUDA_GRAPHS, "they need the whole model on each GPU, and this layout splits it")
         else:
-            replica.graphs = graphs.capture(replica.micro_step, list(map(self._moved, self._task.graph_examples())))
-            replica.optimizer.discard_gradients()
+            examples = [self._moved(example) for example in self._task.graph_examples()]
+            replica.graphs = graphs.capture(replica.micro_step, examples, replica.optimizer)
+
+    def _check_gradients(self) -> None:
+        """A run in which a parameter does not learn skips work, and would look faster than it is."""
+        missed = [name for name in self._replica.without_gradient() if self._task.needs_gradient(name)]
+        if not missed:
+            return
+        named = missed[0] if len(missed) == 1 else f"{missed[0]} and {len(missed) - 1} more parameters"
+        remedy = "Try compile=False, another layout or another version of torch, and please report it."
+        if self.spec.precision == "fp16":
+            remedy = f"Raise loss_scaling, in case fp16 rounded it away. {remedy}"
+        raise RunFailure(f"{named} got no gradient, so the run would not train the whole model. {remedy}")
 
     def _batch(self, update: int) -> list[Tensor]:
         rows = self.spec.batch_size * self.spec.accumulation

@@ -15,52 +15,67 @@ from perjoule.train.fast_paths import compiled
 _CHUNK_ROWS_ON_CPUS, _CHUNK_ROWS = 1024, 8192
 
 
-def to_gradient(scores: Tensor, targets: Tensor, vocabulary: int) -> Tensor:
-    """Turn scores into the summed loss's gradient, in place. Returns that loss. This form is for compiling."""
+def to_gradient(scores: Tensor, targets: Tensor, picked: Tensor, vocabulary: int) -> Tensor:
+    """Turn scores into the summed loss's gradient, in place. Returns that loss. `picked` are the targets' scores.
+
+    This form is for compiling. Inductor finds the largest score and the total in one pass, and writes in a second.
+    """
     columns = torch.arange(scores.shape[1], device=scores.device)
     exact = scores.float().masked_fill(columns >= vocabulary, float("-inf"))
-    is_target = columns == targets[:, None]
-    log_total = exact.logsumexp(1, keepdim=True)
-    loss = log_total.sum() - torch.where(is_target, exact, 0).sum()
-    scores.copy_((exact - log_total).exp() - is_target.float())
-    return loss
+    best = exact.amax(1, keepdim=True)
+    log_total = best + (exact - best).exp().sum(1, keepdim=True).log()
+    scores.copy_((exact - log_total).exp() - (columns == targets[:, None]).float())
+    return (log_total[:, 0] - picked).sum()
 
 
-def _to_gradient_eagerly(scores: Tensor, targets: Tensor, vocabulary: int) -> Tensor:
+def _to_gradient_eagerly(scores: Tensor, targets: Tensor, picked: Tensor, vocabulary: int) -> Tensor:
     """The same without a compiler: one softmax in place, which sums in fp32 whatever the type."""
     scores[:, vocabulary:] = float("-inf")
-    places = torch.arange(len(scores), device=scores.device), targets  # scatter_ would copy all 16-bit scores to fp32
-    picked, best = scores[places].float(), scores.amax(1).float()
+    best = scores.amax(1).float()
     torch.softmax(scores, 1, out=scores)
     # The target's probability may underflow, and the largest cannot.
     log_total = best - scores.amax(1).float().log()
-    scores[places] = (picked - log_total).expm1().to(scores.dtype)
+    scores[_places(targets)] = (picked - log_total).expm1().to(scores.dtype)
     return (log_total - picked).sum()
 
 
+def _places(targets: Tensor) -> tuple[Tensor, Tensor]:
+    """To index with. scatter_ would copy all 16-bit scores to fp32."""
+    return torch.arange(len(targets), device=targets.device), targets
+
+
 class _HeadLoss(torch.autograd.Function):
-    """The gradients are made in the forward pass, while a chunk's scores are at hand."""
+    """The gradients are made in the forward pass, while a chunk's scores are at hand.
+
+    Only the last chunk's product for the weight waits for the backward pass. The upstream factor can then scale its
+    small operand, which saves a pass over the result.
+    """
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor, convert: Callable, size: int) -> Tensor:
         loss = torch.zeros((), device=hidden.device)
         hidden_gradient = torch.empty_like(hidden)
-        weight_gradient: Any = None
+        room = hidden.new_empty(min(size, len(hidden)), len(weight))
+        earlier = None  # the weight's gradient from the chunks before the last
         for start in range(0, len(hidden), size):
             rows = slice(start, start + size)
-            scores = hidden[rows] @ weight.t()
-            loss += convert(scores, targets[rows])
+            scores = torch.mm(hidden[rows], weight.t(), out=room[: len(hidden[rows])])
+            loss += convert(scores, targets[rows], scores[_places(targets[rows])].float())
             torch.mm(scores, weight, out=hidden_gradient[rows])
-            part = scores.t() @ hidden[rows]
-            weight_gradient = part if weight_gradient is None else weight_gradient.float().add_(part)
-        ctx.save_for_backward(hidden_gradient, weight_gradient)
+            if rows.stop < len(hidden):
+                part = scores.t() @ hidden[rows]
+                earlier = part if earlier is None else earlier.float().add_(part)
+        ctx.save_for_backward(hidden_gradient, scores, hidden[rows], earlier)
         return loss / len(hidden)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        hidden_gradient, weight_gradient = ctx.saved_tensors
+        hidden_gradient, scores, last_rows, earlier = ctx.saved_tensors
         factor = upstream / len(hidden_gradient)
-        return hidden_gradient * factor, weight_gradient.mul_(factor).to(hidden_gradient.dtype), None, None, None
+        weight_gradient = scores.t() @ (last_rows * factor)
+        if earlier is not None:
+            weight_gradient.addcmul_(earlier, factor)
+        return hidden_gradient * factor, weight_gradient, None, None, None
 
 
 class ChunkedHead(nn.Module):

@@ -22,8 +22,8 @@ from perjoule.core.ranks import this_rank
 from perjoule.core.task import Callback
 from perjoule.energy.limits import own_gpu
 from perjoule.train.backends.devices import is_gpu
-from perjoule.train.kernels import tune_for_cpu
-from perjoule.train.replica import DataParallelReplica, Replica
+from perjoule.train.kernels import attention, tune_for_cpu
+from perjoule.train.replica import DataParallelReplica, Replica, compute_dtype
 from perjoule.train.schedule import Schedule
 from perjoule.train.training import TrainingTask
 from perjoule.train.zeus.callbacks import ProfileCallback, ZeusCallback
@@ -40,6 +40,7 @@ from perjoule.workloads.capriccio.synthetic import generated_slice
 
 _MAX_CLASSES = 1000
 _UPDATES_SEEN = 200  # to choose the sizes of the CUDA graphs
+_NEGLIGIBLE = 1e-5  # of the largest gradient's norm. 16 bits may round such a one to zero.
 _RARE = 0.05  # of held-out rows may have classes that fell outside the training data
 # What an iteration's time and power depend on, beside the batch size.
 _WORK = ("model_name_or_path", "max_len", "pad_to_max_length", "precision", "implementation", "global_batch_size")
@@ -89,6 +90,8 @@ class FineTuneTask(TrainingTask):
         self._config = load_config(spec, len(classes), tokenizer.padding)
         length = spec.length if spec.pad_to_max_length else None
         self._packs = spec.implementation == "tuned" and not length and can_pack(self._config)
+        self.capturable = self._packs  # transformers' own forward pass reads the mask on the host
+        self._silent: set[str] = set()  # parameters whose true gradient is zero
         self.splits = {name: Rows(texts, classes, tokenizer, length, self._packs) for name, texts in splits.items()}
         self.predicts, lengths = len(splits) > 1, self.splits["train"].lengths
         self.epoch_steps = math.ceil(len(lengths) / (spec.global_batch_size or 1))
@@ -151,17 +154,38 @@ class FineTuneTask(TrainingTask):
         classifier = (PackedBert if self._packs else PaddedClassifier)(load_model(spec, self._config))
         self._model = classifier.model
         self.facts["parameter_count"] = sum(parameter.numel() for parameter in classifier.parameters())
-        if not can_pack(self._config):
-            # Some architectures keep weights that a classifier never uses, and the optimiser wants a gradient for each.
-            classifier(*self.splits["train"].batch(np.arange(1), 1)).backward()
-            for parameter in classifier.parameters():
-                parameter.requires_grad_(parameter.grad is not None).grad = None
+        if can_pack(self._config):
+            # A key's bias moves all scores of a row alike.
+            self._silent = {name for name, _ in classifier.named_parameters() if name.endswith(".key.bias")}
+        else:
+            self._survey(classifier)
         return classifier
+
+    def _survey(self, classifier: Classifier) -> None:
+        """Find the weights of an unknown architecture that a classifier never uses, or that have no effect yet."""
+        classifier(*self.splits["train"].batch(np.arange(1), 1)).backward()
+        norms = {name: float(p.grad.norm()) for name, p in classifier.named_parameters() if p.grad is not None}
+        least = _NEGLIGIBLE * max(norms.values())
+        self._silent = {name for name, norm in norms.items() if norm <= least}
+        for parameter in classifier.parameters():
+            parameter.requires_grad_(parameter.grad is not None).grad = None
+
+    def needs_gradient(self, name: str) -> bool:
+        return name not in self._silent
+
+    def _attention_kernel(self, spec: FineTuneSpec, device: torch.device) -> str:
+        config = self._config
+        if not self._packs:
+            return f"transformers' {getattr(self._model.config, '_attn_implementation', 'eager')}"
+        heads = config.num_attention_heads
+        sizes = attention.Sizes(spec.batch_size, heads, heads, spec.length, config.hidden_size // heads)
+        return attention.kernel(sizes, compute_dtype(spec), device, config.attention_probs_dropout_prob, masked=True)
 
     def replica(self, spec: FineTuneSpec, device: torch.device, ranks: int) -> Replica:
         if is_gpu(device) and not spec.pad_to_max_length and hasattr(torch.backends.cuda, "enable_cudnn_sdp"):
             torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new length, inside the window
         classifier = self._classifier(spec).to(device)
+        self.facts["attention"] = self._attention_kernel(spec, device)
         if spec.implementation == "tuned" and not is_gpu(device):
             tune_for_cpu(classifier, spec)
         return (DataParallelReplica if ranks > 1 else Replica)(classifier, spec, device)

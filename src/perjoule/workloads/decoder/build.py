@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import torch
@@ -10,9 +11,10 @@ from torch.utils.checkpoint import checkpoint
 
 from perjoule.train.backends.devices import is_gpu
 from perjoule.train.fast_paths import compiled, wants_compile
-from perjoule.train.kernels import cpu, tune_for_cpu
+from perjoule.train.kernels import attention, cpu, tune_for_cpu
 from perjoule.train.kernels.fp8 import convert_to_fp8
 from perjoule.train.kernels.head import ChunkedHead
+from perjoule.train.replica import compute_dtype
 from perjoule.workloads.decoder.memory import recomputed_layers
 from perjoule.workloads.decoder.model import Decoder, Rotate, initial_value
 from perjoule.workloads.decoder.spec import DecoderSpec
@@ -33,7 +35,25 @@ def meta_init(spec: DecoderSpec, device: torch.device, layers: range | None = No
         convert_to_fp8(model.blocks, device)
     if spec.implementation == "tuned":
         _tune(model, spec, device)
+    if _kernel(spec, device, grouped=True) == attention.UNFUSED != _kernel(spec, device, grouped=False):
+        for block in model.blocks.values():
+            block.attend.repeats_keys = True
     return model
+
+
+def _kernel(spec: DecoderSpec, device: torch.device, grouped: bool) -> str:
+    shape = spec.shape
+    heads = shape.heads // spec.tensor_parallel
+    kv_heads = shape.kv_heads // spec.tensor_parallel if grouped else heads
+    sizes = attention.Sizes(spec.batch_size, heads, kv_heads, spec.length, shape.head_width)
+    return attention.kernel(sizes, compute_dtype(spec), device, spec.dropout)
+
+
+def attention_kernel(model: Decoder, spec: DecoderSpec, device: torch.device) -> str:
+    attend = next(iter(model.blocks.values())).attend
+    if isinstance(attend, cpu.BlockedAttend):
+        return "blocked"
+    return _kernel(spec, device, grouped=not attend.repeats_keys)
 
 
 def _tune(model: Decoder, spec: DecoderSpec, device: torch.device) -> None:
@@ -44,19 +64,46 @@ def _tune(model: Decoder, spec: DecoderSpec, device: torch.device) -> None:
     tune_for_cpu(model, spec)
     if model.first and model.last and spec.shape.tied and spec.tensor_parallel == 1:
         model.tokens.sparse = True  # the few rows used are added straight to the head's gradient
-    for block in model.blocks.values() if spec.precision == "bf16" and not spec.dropout else ():
-        block.attend = cpu.BlockedAttend()
+    if spec.precision == "bf16" and not spec.dropout:
+        for block in model.blocks.values():
+            block.attend = cpu.BlockedAttend()
 
 
-def finish_blocks(model: Decoder, spec: DecoderSpec, device: torch.device) -> None:
-    """After tensor parallelism and before sharding. A checkpoint inside compiled code fails on split matrices."""
+def finish_blocks(model: Decoder, spec: DecoderSpec, device: torch.device, lean: bool = False) -> None:
+    """After tensor parallelism and before sharding. A checkpoint inside compiled code fails on split matrices.
+
+    `lean`: memory is short, as it is wherever a model is split.
+    """
     recomputed = recomputed_layers(spec)
     for layer, block in model.blocks.items():
-        if wants_compile(spec, device):
-            # Block by block, the first compilation serves all of them.
+        # Block by block, the first compilation serves all of them.
+        if wants_compile(spec, device) and int(layer) in recomputed and spec.precision != "fp8":
+            # Recomputation stops at the last tensor that the backward pass needs, but not inside compiled code.
+            # So the last product and its exchange stay outside, unless fp8 needs the compiler for its casts.
+            block.before_last_product = compiled(block.before_last_product)
+        elif wants_compile(spec, device):
             block.forward = compiled(block.forward)
+            if lean and int(layer) not in recomputed:
+                _keep_less(block)
         if int(layer) in recomputed:
             _recompute(block)
+
+
+def _keep_less(block: nn.Module) -> None:
+    """Let the compiler redo norms and activations in the backward pass, which costs far less than a whole layer.
+
+    With any budget below 1 it drops all that is cheap, and it redoes a product only if that is not enough.
+    """
+    plain, config = block.forward, importlib.import_module("torch._functorch.config")
+    settings: dict[str, Any] = {"activation_memory_budget": 0.99}
+    if hasattr(config, "unsafe_treat_script_objects_as_zero_size"):  # here those are device meshes
+        settings["unsafe_treat_script_objects_as_zero_size"] = True
+
+    def forward(hidden: Tensor) -> Any:
+        with config.patch(settings):
+            return plain(hidden)
+
+    block.forward = forward
 
 
 def _recompute(block: nn.Module) -> None:

@@ -54,9 +54,12 @@ class Attend(nn.Module):
     def __init__(self, dropout: float) -> None:
         super().__init__()
         self.dropout = dropout
+        self.repeats_keys = False  # for a kernel that needs a key and a value for each query
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         dropout = self.dropout if self.training else 0.0
+        if self.repeats_keys:
+            key, value = (heads.repeat_interleave(query.shape[1] // key.shape[1], 1) for heads in (key, value))
         grouped: dict = {"enable_gqa": True} if query.shape[1] != key.shape[1] else {}  # torch 2.0 has no such word
         return functional.scaled_dot_product_attention(query, key, value, dropout_p=dropout, is_causal=True, **grouped)
 
@@ -80,8 +83,15 @@ class Block(nn.Module):
         self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
 
     def forward(self, hidden: Tensor) -> Tensor:
+        return self.last_product(*self.before_last_product(hidden))
+
+    def before_last_product(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """The stream after attention, and the MLP's activations. The backward pass needs no more to be recomputed."""
         hidden = hidden + self.dropout(self._attention(self.attention_norm(hidden)))
-        return hidden + self.dropout(self._mlp(self.mlp_norm(hidden)))
+        return hidden, self._activations(self.mlp_norm(hidden))
+
+    def last_product(self, hidden: Tensor, activations: Tensor) -> Tensor:
+        return hidden + self.dropout(self.mlp_out(activations))
 
     def _attention(self, normed: Tensor) -> Tensor:
         batch, length, _ = normed.shape
@@ -94,10 +104,10 @@ class Block(nn.Module):
         mixed = self.attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2))
         return self.attention_out(mixed.transpose(1, 2).reshape(batch, length, -1))
 
-    def _mlp(self, normed: Tensor) -> Tensor:
+    def _activations(self, normed: Tensor) -> Tensor:
         if self.mlp_gate:
-            return self.mlp_out(functional.silu(self.mlp_gate(normed)) * self.mlp_in(normed))
-        return self.mlp_out(functional.gelu(self.mlp_in(normed), approximate="tanh"))
+            return functional.silu(self.mlp_gate(normed)) * self.mlp_in(normed)
+        return functional.gelu(self.mlp_in(normed), approximate="tanh")
 
 
 class Head(nn.Module):

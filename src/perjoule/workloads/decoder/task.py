@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -13,7 +15,8 @@ from perjoule.train.replica import DataParallelReplica, Replica
 from perjoule.train.schedule import Schedule
 from perjoule.train.training import TrainingTask
 from perjoule.workloads.decoder.batches import Sequences, generated_tokens
-from perjoule.workloads.decoder.build import finish_blocks, materialize, meta_init, whole_model
+from perjoule.workloads.decoder.build import attention_kernel, finish_blocks, materialize, meta_init, whole_model
+from perjoule.workloads.decoder.model import Decoder
 from perjoule.workloads.decoder.spec import DecoderSpec, Gpt2Spec
 
 _GENERATED_STEPS_PER_EPOCH = 4  # as in CARAML's IPU benchmark
@@ -40,7 +43,12 @@ class DecoderTask(TrainingTask):
         return windows[:, :-1].contiguous(), windows[:, 1:].contiguous()
 
     def replica(self, spec: DecoderSpec, device: torch.device, ranks: int) -> Replica:
-        return build_replica(spec, device, ranks)
+        replica = build_replica(spec, device, ranks)
+        self.facts["attention"] = attention_kernel(cast(Decoder, replica.model), spec, device)
+        return replica
+
+    def needs_gradient(self, name: str) -> bool:
+        return self.spec.length > 1 or not name.endswith(("query_norm.weight", "key_norm.weight"))  # one key, no choice
 
     def ipu_model(self, spec: Gpt2Spec) -> nn.Module:
         from perjoule.workloads.decoder.ipu import placed_on_ipus

@@ -49,7 +49,7 @@ class ResNet(Workload[ResNetSpec]):
     title = "ResNet"
     unit = "images"
     spec = ResNetSpec
-    sizes = ("tiny",)
+    sizes = tuple(SHAPES)
     metrics = (LOSS,)
 
     def build(self, spec: ResNetSpec) -> Task:
