@@ -15,17 +15,21 @@ import torch
 from torch.utils.data import DataLoader, Subset
 
 from perjoule.core.errors import InputError
+from perjoule.core.log import log
 from perjoule.core.platforms import CPU
 from perjoule.core.ranks import Rank, this_rank
+from perjoule.energy.collector import scratch_collector
 from perjoule.energy.limits import own_gpu
-from perjoule.energy.own_devices import process_group, running_rank
+from perjoule.energy.methods import select
+from perjoule.energy.own_devices import process_group, running_rank, wait_for_gpus
+from perjoule.recording.zeus.job import Hardware, ZeusJob
+from perjoule.recording.zeus.pass_log import PassLog
+from perjoule.recording.zeus.settings import job_settings, log_prefix
 from perjoule.train.backends.devices import gpu_platform
-from perjoule.train.zeus.job import Hardware, ZeusJob, wait_for_device
-from perjoule.train.zeus.pass_log import PassLog
-from perjoule.train.zeus.settings import job_settings, log_prefix
 
 __all__ = ["ProfileDataLoader", "ZeusDataLoader"]
 
+_INTERVAL_MS = 100
 _DOING_NOTHING = (
     "ZeusDataLoader measures nothing and sets no power limit outside a loop over its epochs(). In any other loop, "
     "use perjoule.track(..., search_power_limit='cost'), or an EnergyCallback of perjoule.integrations."
@@ -42,7 +46,7 @@ def _hardware(rank: Rank) -> Hardware:
     if not torch.cuda.is_available():
         gpu = own_gpu(None, rank.local)
         if gpu:
-            print(f"perjoule: zeus: torch has no GPU, so the work is taken to run on {gpu.uuid}", file=sys.stderr)
+            log.warning(f"zeus: torch has no GPU, so the work is taken to run on {gpu.uuid}")
         return Hardware(gpu.platform if gpu else CPU, gpu)
     number = torch.cuda.current_device()
     uuid = getattr(torch.cuda.get_device_properties(number), "uuid", None)
@@ -77,20 +81,24 @@ class ZeusDataLoader(DataLoader):
         rank, size = _rank(), self.batch_size or getattr(self.batch_sampler, "batch_size", 1)
         if rank.index == 0:
             self._settings.clear_account(size)
-        job = ZeusJob(self._settings, rank, _hardware(rank), size, {"program": os.path.basename(sys.argv[0])})
-        try:
-            for number in range(self._max_epochs):
-                epoch = ZeusDataLoader._epoch = _Epoch(job)
-                yield number
-                if not epoch.trained:
-                    raise InputError("an epoch took no batch from the training loader. Loop over it in each.")
-                job.end_epoch(epoch.eval_batches)
-                if not job.should_continue(epoch.reached):
-                    break
-            job.finish()
-        finally:
-            ZeusDataLoader._epoch = None
-            job.close()
+        hardware = _hardware(rank)
+        job = ZeusJob(self._settings, rank, hardware, size, {"program": os.path.basename(sys.argv[0])})
+        sensors, devices = select((), hardware.platform.name), hardware.gpu and [hardware.gpu.uuid]
+        with scratch_collector(sensors, _INTERVAL_MS, rank, devices) as collector:
+            try:
+                job.start(collector)
+                for number in range(self._max_epochs):
+                    epoch = ZeusDataLoader._epoch = _Epoch(job)
+                    yield number
+                    if not epoch.trained:
+                        raise InputError("an epoch took no batch from the training loader. Loop over it in each.")
+                    job.end_epoch(epoch.eval_batches)
+                    if not job.should_continue(epoch.reached):
+                        break
+                job.finish()
+            finally:
+                ZeusDataLoader._epoch = None
+                job.close()
 
     def report_metric(self, value: float, higher_is_better: bool = True) -> None:
         """Rank 0's value decides for all ranks. Reaching the target exactly counts."""
@@ -131,9 +139,9 @@ class ZeusDataLoader(DataLoader):
 @functools.lru_cache(maxsize=None)
 def _pass_log(prefix: str) -> PassLog:
     """A process's training and evaluation loaders share their prefix's files."""
-    log = PassLog(this_rank().host)
-    atexit.register(log.close)
-    return log
+    passes = PassLog(this_rank().host)
+    atexit.register(passes.close)
+    return passes
 
 
 class ProfileDataLoader(DataLoader):
@@ -172,15 +180,15 @@ class ProfileDataLoader(DataLoader):
         super().__init__(dataset, *args, **kwargs)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        log = _pass_log(self._prefix) if _rank().index == 0 else None
-        wait_for_device()
+        passes = _pass_log(self._prefix) if _rank().index == 0 else None
+        wait_for_gpus()
         began, first_s = time.monotonic(), None
         for batch in super().__iter__():
             yield batch
             if first_s is None:
-                wait_for_device()
+                wait_for_gpus()
                 first_s = time.monotonic() - began
-        wait_for_device()
+        wait_for_gpus()
         self._passes += 1
-        if log and first_s is not None:
-            log.add(self._passes, self._split, first_s + (time.monotonic() - began - first_s) * self._scale)
+        if passes and first_s is not None:
+            passes.add(self._passes, self._split, first_s + (time.monotonic() - began - first_s) * self._scale)

@@ -104,9 +104,7 @@ with perjoule.track("a", out="outer"), perjoule.track("b", out="inner"):
     assert [read_json(f"{out}/result.json")["status"] for out in ("outer", "inner")] == ["cancelled"] * 2
 
 
-@pytest.mark.parametrize(
-    ("during", "status"), [("recorder.Recorder.measure", "cancelled"), ("folder.combine_if_due", "ok")]
-)
+@pytest.mark.parametrize(("during", "status"), [("phases.measure_on", "cancelled"), ("folder.combine_if_due", "ok")])
 def test_ctrl_c_in_a_notebook_leaves_no_limit_and_no_handler_behind(monkeypatch, during, status):
     restored, before = [], signal.getsignal(signal.SIGTERM)
     monkeypatch.setattr("perjoule.tracking.phases.Phases.restore_limit", lambda self: restored.append(True))

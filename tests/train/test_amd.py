@@ -156,7 +156,7 @@ def test_caramls_tags_go_with_the_sites_of_their_devices():
 
 
 def test_the_profile_logs_each_card(node, monkeypatch):
-    from perjoule.train.zeus.pass_log import PassLog
+    from perjoule.recording.zeus.pass_log import PassLog
 
     node(**MI250)
     monkeypatch.setenv("ZEUS_LOG_PREFIX", "p")

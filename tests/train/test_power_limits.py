@@ -14,7 +14,7 @@ from support.commands import QUICK, ROOT, parameters, perjoule, read_json, rows,
 
 from perjoule.core.errors import InputError
 from perjoule.policy.power_limit import LimitPolicy, limits_between
-from perjoule.train.zeus.settings import job_settings
+from perjoule.recording.zeus.settings import job_settings
 
 LOOP = (sys.executable, ROOT / "tests/support/paced_loop.py")
 LIMITS = [250, 225, 200, 175, 150, 125, 100]

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 class Callback:
     """Every rank has its own. They are called in their order, but finished and closed in reverse."""
 
+    def attach_recorder(self, recorder: Any) -> None:
+        """Before the first step, for perjoule's own callbacks that read the run's sampler."""
+
     def before_step(self) -> None:
         pass
 

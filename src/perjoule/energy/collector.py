@@ -8,8 +8,10 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
-from typing import Any, Sequence
+from pathlib import Path
+from typing import Any, Iterator, Sequence
 
 from perjoule.core.errors import InputError
 from perjoule.core.files import stamp
@@ -17,7 +19,7 @@ from perjoule.core.locations import PACKAGE
 from perjoule.core.ranks import Rank
 from perjoule.core.tables import csv_cell
 from perjoule.energy import sampler
-from perjoule.energy.files import EnergyFiles
+from perjoule.energy.files import EnergyFiles, rank_files
 from perjoule.energy.journal import WHOLE, read_journal
 from perjoule.energy.methods import Selection
 from perjoule.energy.opening import OPEN_TIMEOUT_S
@@ -75,6 +77,10 @@ class Collector:
         """The journal's first line."""
         return {**stamp("energy-journal"), **self._header, **self.sensors}
 
+    @property
+    def journal_bytes(self) -> int:
+        return os.fstat(self._journal).st_size
+
     def start(self) -> None:
         """Returns after the first sample, so that no window begins unmeasured."""
         for path in self.files.paths:
@@ -92,18 +98,23 @@ class Collector:
             )
         try:
             self.sensors = self._await_sensors()
+            self._write_headers()
+            self.flush()
         except BaseException:
             self._process.kill()
             self.discard()
             raise
+        self.mark(begin=WHOLE)
+
+    def _write_headers(self) -> None:
         self._append(self.header)
         columns = ["", "timestamps", *(csv_cell(channel["name"]) for channel in self.sensors["channels"])]
-        self.files.power.write_text(",".join(columns + ["nodename", "rank"] * self._ranked) + "\n")
+        if self._ranked:
+            columns += ["nodename", "rank"]
+        self.files.power.write_text(",".join(columns) + "\n")
         # Blank for now, so that a pattern such as *.energy.csv also finds a rank that was killed.
         blank = dict.fromkeys(channel["name"] for channel in self.sensors["channels"])
         write_energy_table(self.files, self._header["host"], blank)
-        self.flush()
-        self.mark(begin=WHOLE)
 
     def _await_sensors(self) -> dict[str, list[Any]]:
         self._socket.settimeout(OPEN_TIMEOUT_S + 5)
@@ -169,3 +180,17 @@ class Collector:
         self._end_sampler()
         for path in self.files.paths:
             path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def scratch_collector(
+    selection: Selection, interval_ms: float, rank: Rank, devices: Sequence[str] | None = None
+) -> Iterator[Collector]:
+    """Yields a running collector for a program that has no run folder. Its files are removed afterwards."""
+    with tempfile.TemporaryDirectory(prefix="perjoule-") as folder:
+        collector = Collector(rank_files(Path(folder, "power.csv"), rank.index), selection, interval_ms, rank, devices)
+        collector.start()
+        try:
+            yield collector
+        finally:
+            collector.discard()

@@ -27,9 +27,12 @@ WHOLE = "all"
 Spans = Dict[str, List[Tuple[float, float]]]
 
 
-def entries(path: Path, opening: bytes) -> Iterator[Any]:
+def entries(path: Path, opening: bytes, offset: int = 0) -> Iterator[Any]:
     """The lines of one kind. One that a kill or a full disk cut short is left out."""
     with path.open("rb") as stream:
+        if offset:
+            stream.seek(offset - 1)
+            stream.readline()  # up to the start of a line
         for line in stream:
             if line.startswith(opening):
                 try:

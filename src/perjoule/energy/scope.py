@@ -64,7 +64,7 @@ class PowerScope:
     def end_window(self, name: str) -> Total:
         """Returns the window's total, since its latest `begin_window`."""
         end = self._end(name)
-        return self._spans.total(self._starts[name], end)
+        return self._spans.total([(self._starts[name], end)])
 
     def _end(self, name: str) -> float:
         if name not in self._open - {WHOLE}:

@@ -9,10 +9,10 @@ from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
+from perjoule.core.log import log
 from perjoule.integrations.counting import shares_of
 from perjoule.integrations.updates import TrackedUpdates
 from perjoule.tracking.progress import window_figures
-from perjoule.tracking.recorder import say
 
 
 def _calling_trainer() -> Any:
@@ -52,7 +52,7 @@ class EnergyCallback(TrackedUpdates, TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         trainer = _calling_trainer()
         if not trainer:
-            say("EnergyCallback was not called by a Trainer, and measures nothing. Use perjoule.track.")
+            log.warning("EnergyCallback was not called by a Trainer, and measures nothing. Use perjoule.track.")
             return
         model, tokenizer = trainer.model, kwargs.get("processing_class") or kwargs.get("tokenizer")
         padding = getattr(tokenizer, "pad_token_id", None)

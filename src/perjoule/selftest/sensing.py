@@ -86,7 +86,7 @@ def recorded(
         record.update(measure(Bench(spec, backend, task, rank, folder, deadline), seconds))
         task.close()
     except BaseException as error:
-        end = termination.termination_of(error)
+        end = termination.ending_of(error)
         record.update(status=end.status, reason=end.reason)
     termination.ignore_signals()
     write_record(folder.rank(rank.index), "rank", {**record, "ended_at": time.time()})

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from perjoule.core.accelerators import System, system_of, systems
+from perjoule.core.code import source_commit
 from perjoule.core.errors import InputError, suggest
 from perjoule.core.files import write_text
-from perjoule.core.locations import cache_dir, source_commit
+from perjoule.core.locations import cache_dir
 from perjoule.core.platforms import CPU, PLATFORMS, Platform
 from perjoule.core.workload import Workload
 from perjoule.suite import machine, platform_xml

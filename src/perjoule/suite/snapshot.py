@@ -8,23 +8,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from perjoule.core.code import is_source
 from perjoule.core.errors import InputError
 from perjoule.core.files import write_text
 from perjoule.core.locations import PACKAGE, SUITE_FOLDERS
 
 # JUBE globs result paths and puts them in double quotes, and a colon would split PYTHONPATH.
 _BREAKS_JUBE = set('[]*?$`"\\:\n')
-_MAX_SOURCE_BYTES = 2**20
-_OUTPUT_MARKS = ("configuration.xml", "[0-9]*/configuration.xml", ".singularity.d", "pyvenv.cfg")
-
-
-def _is_source(path: Path) -> bool:
-    """Runs, images and data that someone keeps in these folders are not copied."""
-    if not path.is_dir():
-        return path.is_file() and path.suffix not in (".sif", ".log") and path.stat().st_size <= _MAX_SOURCE_BYTES
-    if path.name in ("__pycache__", "_suite") or path.name.endswith("_run"):
-        return False
-    return not any(any(path.glob(mark)) for mark in _OUTPUT_MARKS)
 
 
 def copy_suite(suite: Path, target: Path) -> None:
@@ -38,7 +28,7 @@ def copy_suite(suite: Path, target: Path) -> None:
 def _copy(source: Path, target: Path) -> None:
     """The copy is writable even where the installation is not."""
     target.mkdir(parents=True)
-    for path in filter(_is_source, list(source.iterdir())):
+    for path in filter(is_source, list(source.iterdir())):
         if path.is_dir():
             _copy(path, target / path.name)
         else:

@@ -15,6 +15,7 @@ from perjoule.core.accelerators import systems
 from perjoule.core.errors import InputError, RunFailure
 from perjoule.core.files import read_record, write_record, write_text
 from perjoule.core.locations import PACKAGE
+from perjoule.core.log import log
 from perjoule.core.network import own_address
 from perjoule.core.platforms import IPU
 from perjoule.core.ranks import Rank
@@ -22,9 +23,11 @@ from perjoule.core.run_folder import CANCELLED, FAILED, OK, TIMEOUT, RunFolder
 from perjoule.energy.command import run_command
 from perjoule.energy.limits import Gpu, visible_gpus
 from perjoule.energy.own_devices import platform_of
+from perjoule.recording.fixed_limit import fixed_limit
+from perjoule.recording.recorder import Recorder
 from perjoule.tracking import folder as folders
-from perjoule.tracking.recorder import Recorder, announce, say, system_name
-from perjoule.train.fixed_limit import fixed_limit
+from perjoule.tracking.announce import announce
+from perjoule.tracking.devices import device_facts, measure_on, system_name
 
 WINDOW = "command"
 _INCLUDED = "the window is the whole command, so its set-up is included in every figure. `track` leaves that out"
@@ -40,7 +43,7 @@ def _execute(recorder: Recorder, words: Sequence[str], deadline: float | None = 
     seconds = recorder.begin(None) - began
     work = recorder.spec.work * (recorder.rank.index == 0)
     window = {"steps": 1, "seconds": seconds, "work": int(work) if work.is_integer() else work}
-    recorder.record.update(window=window, power_limit_w=recorder.found_limit_w())
+    recorder.record.update(window=window, power_limit_w=recorder.common_limit_w())
     stopped = [number for number in (*heard, code - 128) if number in _CANCELLING]
     if signal.SIGALRM in heard:
         return code or 1, TIMEOUT, "the time limit came before the command ended. Raise timelimit."
@@ -62,7 +65,7 @@ def measure_command(spec: Any, words: Sequence[str], out: Path, rank: Rank, need
     recorder = Recorder(
         folder, rank, replace(spec, device=device.name, system=system_name(gpus) if gpus else device.noun)
     )
-    sensors = recorder.measure(gpus, WINDOW).sensors
+    sensors = measure_on(recorder, gpus, WINDOW).sensors
     if device.pipelined:
         recorder.record["device"]["name"] = f"{device.vendor} {device.noun}"
         recorder.record["accelerators"] = [
@@ -82,7 +85,7 @@ def measure_command(spec: Any, words: Sequence[str], out: Path, rank: Rank, need
         if result:
             announce(result, folder)
     except (OSError, InputError) as error:  # the command's exit code matters more
-        say(f"the run folder could not be written: {error}")
+        log.error(f"the run folder could not be written: {error}")
     return code
 
 
@@ -94,6 +97,7 @@ def run_in_job(spec: Any, folder: RunFolder, rank: Rank, deadline: float | None)
     aside = RunFolder(folder.path / f".command.{rank.index}")
     aside.path.mkdir()
     recorder = Recorder(aside, rank, spec.recorded())
+    recorder.record["device"] = device_facts([])
     with contextlib.ExitStack() as limits:
         try:
             gpus = _task_gpus(spec, rank, job["provenance"]["parameters"])
@@ -103,7 +107,7 @@ def run_in_job(spec: Any, folder: RunFolder, rank: Rank, deadline: float | None)
                 limits.enter_context(fixed_limit(gpu, spec.power_limit))
             os.environ.update(_variables(folder, rank, job["scheduler"] == "local"))
             os.chdir(spec.directory)
-            recorder.measure(gpus, WINDOW)
+            measure_on(recorder, gpus, WINDOW)
             code, status, reason = _execute(recorder, spec.words(folder.path), deadline)
         except (RunFailure, OSError) as failure:
             code, status, reason = 1, FAILED, str(failure)

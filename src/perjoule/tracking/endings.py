@@ -9,20 +9,17 @@ import threading
 from types import FrameType
 from typing import Any, Callable, Iterator
 
-from perjoule.core.run_folder import CANCELLED, FAILED, OK, OOM, SAYS_OUT_OF_MEMORY
+from perjoule.core.run_folder import OK
+from perjoule.recording.status import status_of
 
 _FATAL = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 def ending_of(error: BaseException | None) -> tuple[str, str | None]:
+    """Returns the status of a `with` block and its reason. A closed generator or exit code 0 is no failure."""
     if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
         return OK, None
-    if isinstance(error, KeyboardInterrupt):
-        return CANCELLED, "stopped by SIGINT"
-    first_line = next(iter(str(error).strip().splitlines()), "")
-    if isinstance(error, MemoryError) or SAYS_OUT_OF_MEMORY.search(str(error)):
-        return OOM, f"out of memory ({first_line or 'MemoryError'})"
-    return FAILED, f"{type(error).__name__}: {first_line}"
+    return status_of(error)[:2]
 
 
 def _kills(handler: Any, number: int) -> bool:

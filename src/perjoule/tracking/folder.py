@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from perjoule.core.files import read_record
+from perjoule.core.log import log
 from perjoule.core.ranks import Rank
 from perjoule.core.run_folder import RunFolder
 from perjoule.results.combine import combine_run
-from perjoule.tracking.recorder import say
 
 JOB_FOLDER = "PERJOULE_JOB_FOLDER"  # set by `perjoule run custom` for its command
 _CLAIMS = ".claims"
@@ -81,10 +81,10 @@ def take(out: Path | None, parent: Path, rank: Rank) -> RunFolder:
     except OSError as error:
         folder = RunFolder(Path(tempfile.mkdtemp(prefix="perjoule-")))
         claim(folder, rank)
-        say(f"{out or parent} cannot be written ({error.strerror}). This run goes to {folder.path}.")
+        log.warning(f"{out or parent} cannot be written ({error.strerror}). This run goes to {folder.path}.")
         return folder
     if out and folder.path != out.absolute() and rank.index == 0:
-        say(f"{out} holds another run, which is kept. This one goes to {folder.path}.")
+        log.warning(f"{out} holds another run, which is kept. This one goes to {folder.path}.")
     return folder
 
 

@@ -62,6 +62,18 @@ class Options:
             raise InputError("max_slowdown bounds a search. Add search_power_limit='energy'.")
         self.spec()
 
+    @property
+    def search_eta(self) -> float:
+        return 1.0 if self.search_power_limit == "energy" else self.eta
+
+    @property
+    def search_objective(self) -> str:
+        """What the search minimises, in the words that a result stores."""
+        objective = "energy" if self.search_eta == 1 else f"cost at eta {self.search_eta:g}"
+        if self.max_slowdown is not None:
+            objective += f" within {100 * self.max_slowdown:g}%"
+        return objective
+
     def spec(self, planned: Any = None) -> Any:
         """`planned` is the specification of the job that runs this program. What it sets comes first."""
         workload, methods = find("custom"), tuple(checked(self.methods))

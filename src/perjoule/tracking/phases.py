@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Callable, ContextManager
+from typing import Any, Callable, ContextManager
 
 from perjoule.core.errors import InputError
+from perjoule.core.log import log
 from perjoule.core.run_folder import DIVERGED, FAILED, OK
 from perjoule.energy import own_devices
-from perjoule.energy.limits import Gpu, NoControl, visible_gpus
+from perjoule.energy.limits import Gpu, visible_gpus
+from perjoule.policy.power_limit import LimitPolicy
+from perjoule.recording.limit_search import LimitSearch
+from perjoule.recording.meter import Meter
+from perjoule.recording.recorder import STEADY, Recorder
+from perjoule.tracking.devices import device_facts, measure_on, system_name
 from perjoule.tracking.options import Options
-from perjoule.tracking.recorder import Recorder, say, system_name
 from perjoule.tracking.window import Window
 from perjoule.train.disturbances import compiled_graphs
 
-if TYPE_CHECKING:
-    from perjoule.tracking.search import LimitSearch
-
-WARMUP, SEARCH, STEADY, PAUSED = "warmup", "search", "steady", "paused"
+WARMUP, SEARCH, PAUSED = "warmup", "search", "paused"
 _IDLE_END, _IDLE_END_S = 0.05, 0.5  # of the window, and at least
 
 
@@ -28,7 +30,7 @@ class Phases:
     def __init__(self, options: Options, recorder: Recorder, guarded: Callable[[], ContextManager[None]]) -> None:
         self._options, self._recorder, self._guarded = options, recorder, guarded
         self._planned = recorder.spec  # in a job, it names the device and the system
-        self._say = say if recorder.rank.index == 0 else lambda text: None
+        recorder.record["device"] = device_facts([])
         self._stage = WARMUP
         self._steps = self._pauses = self._compilations = 0
         self._window, self._stopped = Window(), False
@@ -42,6 +44,10 @@ class Phases:
         self._turn(None, WARMUP)
         if not self._options.warmup_steps:
             self._end_warmup()
+
+    def _say(self, text: str) -> None:
+        if self._recorder.rank.index == 0:
+            log.info(text)
 
     def _own_gpus(self) -> list[Gpu]:
         numbers, planned = self._options.gpus, self._planned
@@ -60,7 +66,7 @@ class Phases:
             platform = own_devices.platform_of(gpus)
             system = system_name(gpus) if gpus else platform.noun
             recorder.spec = replace(recorder.spec, device=platform.name, system=system)
-        recorder.measure(gpus, STEADY)
+        measure_on(recorder, gpus, STEADY)
 
     def _turn(self, before: str | None, after: str | None) -> None:
         """The edge of a phase, and the only place where the device is waited for."""
@@ -82,33 +88,49 @@ class Phases:
         with self._guarded():  # only now is it sure where the program has put its model
             if own_devices.torch_has_gpus() and (gpus := self._own_gpus()) != self._gpus:
                 self._measure(gpus)
-        if not self._options.search_power_limit:
+        if self._options.search_power_limit:
+            self._enter(SEARCH)
+            self._search_on()
+        else:
             self._enter(STEADY)
-            return
-        from perjoule.tracking.search import LimitSearch  # it takes torch
 
-        self._search = LimitSearch(self._options, self._recorder.spec, self._recorder.rank, self._gpus, self._say)
-        self._enter(SEARCH)
-        self._search_on()
+    def _start_search(self) -> LimitSearch:
+        options, gpus = self._options, self._gpus
+        gpu, obstacle = gpus[0] if gpus else None, None
+        if self._recorder.spec.power_limit:
+            obstacle = "the job has a fixed power_limit"
+        elif len(gpus) != 1:
+            obstacle = f"the search needs one GPU for each rank, and this rank has {len(gpus)}"
+        meter = Meter(self._recorder.collector, gpu)
+        search = self._search = LimitSearch(meter, options.search_steps, "search_steps", self._say)
+        search.prepare(gpu, options.search_eta, options.max_slowdown, obstacle)
+        search.switch()
+        return search
 
     def _search_on(self) -> None:
-        assert self._search
-        recorder = self._recorder
+        """Takes the search one step further. When it has ended, well or not, the steady window begins."""
         try:
-            if not self._search.before_step():
+            search = self._search or self._start_search()
+            search.before_step()
+            if not search.policy.settled:
                 return
-            found = recorder.record["power_limit_search"] = self._search.record()
-            recorder.spec = replace(recorder.spec, search=found["objective"], power_limit=found["chosen_w"])
-        except NoControl as why:
+            self._record_search(search.policy)
+        except Exception as why:  # whatever it was, the training must not stay at a limit that was on trial
             self.restore_limit()
-            recorder.record["notes"].append(f"no power limit was chosen: {why}")
+            self._recorder.record["notes"].append(f"no power limit was chosen: {why}")
             self._say(f"{why}: measuring only")
         self._enter(STEADY)
+
+    def _record_search(self, policy: LimitPolicy) -> None:
+        recorder, objective, chosen_w = self._recorder, self._options.search_objective, policy.propose()
+        tried = [{"limit_w": limit, "watts": watts, "step_s": s} for limit, (watts, s) in policy.profile.items()]
+        recorder.record["power_limit_search"] = {"objective": objective, "tried": tried, "chosen_w": chosen_w}
+        recorder.spec = replace(recorder.spec, search=objective, power_limit=chosen_w)
 
     def restore_limit(self) -> None:
         search, self._search = self._search, None
         if search:
-            search.close()
+            search.restore()
 
     def step(self, work: Any, loss: Any) -> None:
         if self._pauses:
@@ -126,14 +148,14 @@ class Phases:
         self._pauses += 1
         if self._pauses == 1:
             if self._search:
-                self._search.profiler.pause()
+                self._search.pause()
             self._turn(self._stage, PAUSED)
 
     def resume(self) -> None:
         if self._pauses == 1:
             self._turn(PAUSED, self._stage)
             if self._search:
-                self._search.profiler.resume()
+                self._search.resume()
         self._pauses = max(0, self._pauses - 1)
 
     def note_stop(self) -> None:
@@ -156,9 +178,9 @@ class Phases:
         if loss is not None and not math.isfinite(loss := float(loss)):
             return DIVERGED, f"the loss was {loss} at the last step. Lower the learning rate."
         record["window"] = window.record(timed=self._recorder.rank.index == 0, queued=bool(in_use))
-        record["window"].update(stopped_in=[STEADY] * self._stopped, compilations=self._compilations)
+        record["window"].update(stopped_in=[STEADY] if self._stopped else [], compilations=self._compilations)
         record["figures"] = {"loss": loss}
-        record["power_limit_w"] = self._search.in_force_w() if self._search else self._recorder.found_limit_w()
+        record["power_limit_w"] = self._search.in_force_w() if self._search else self._recorder.common_limit_w()
         if self._gpus and self._options.gpus is None and not in_use:
             record["notes"].append("torch used no GPU, so each rank is taken to work on the GPU of its local rank")
         if window.idle_end_s > max(_IDLE_END * window.seconds, _IDLE_END_S):

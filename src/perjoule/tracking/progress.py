@@ -11,8 +11,9 @@ from perjoule.core.run_folder import OK
 from perjoule.energy.channel import ESTIMATED, MEASURED, REPLAY
 from perjoule.energy.collector import Collector
 from perjoule.energy.spans import Spans
+from perjoule.recording.collectives import all_gather
+from perjoule.recording.meter import own_joules
 from perjoule.tracking.run import Run
-from perjoule.train.process_group import all_gather
 
 _KINDS = (MEASURED, ESTIMATED, REPLAY)
 _EVERY_S = 1.0  # a reading takes milliseconds, and a loop may log at every step
@@ -42,11 +43,10 @@ class Progress:
 
     def _read(self) -> None:
         self._follow()
-        assert self._run.recorder
+        assert self._collector
         start, self._start = self._start, self._spans.start()
-        total = self._spans.total(start, self._start.moment)
-        idle = not total.counted and not self._collector.sensors["missing"]  # type: ignore[union-attr]
-        joules = 0.0 if idle else total.joules if total.complete and total.joules is not None else math.nan
+        total = self._spans.total([(start, self._start.moment)])
+        joules = own_joules(total, self._collector) or 0.0
         self._joules, self._watts = self._joules + joules, joules / (self._start.moment - start.moment)
         self._kind = max((_KINDS.index(entry.channel.kind) for entry in total.counted), default=0)
         self._sensors = zlib.crc32(repr([(entry.host, entry.channel.device) for entry in total.counted]).encode())

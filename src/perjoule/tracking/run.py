@@ -14,13 +14,16 @@ from typing import Any, Iterator, Mapping, Sequence
 
 from perjoule.core.errors import InputError
 from perjoule.core.files import read_record
+from perjoule.core.log import log
 from perjoule.core.run_folder import CANCELLED, FAILED, OK, RunFolder
 from perjoule.energy.own_devices import running_rank
+from perjoule.recording.provenance import script_provenance
+from perjoule.recording.recorder import Recorder
 from perjoule.tracking import folder as folders
+from perjoule.tracking.announce import announce
 from perjoule.tracking.endings import SignalWatch, ending_of
 from perjoule.tracking.options import Options
 from perjoule.tracking.phases import Phases
-from perjoule.tracking.recorder import Recorder, announce, say
 from perjoule.train.disturbances import when_continued
 from perjoule.workloads import stored
 
@@ -81,7 +84,7 @@ class Run:
     def _note_fault(self, error: Exception) -> None:
         if not self.fault:
             self.fault = f"the measurement broke off ({type(error).__name__}: {error})"
-            say(f"{self.fault}. The training goes on.")
+            log.error(f"{self.fault}. The training goes on.")
 
     def start(self) -> None:
         if self._began:
@@ -94,6 +97,8 @@ class Run:
                 out, planned = job, stored(read_record(RunFolder(Path(job)).job, "job")["spec"])[1]
             folder = folders.take(Path(out).expanduser() if out else None, self._parent, rank)
             recorder = Recorder(folder, rank, self._options.spec(planned and planned.recorded()))
+            if rank.index == 0:
+                recorder.provenance.update(script_provenance())
             self._watch = SignalWatch(lambda reason: self._end(CANCELLED, reason))
             self.recorder, self._phases = recorder, Phases(self._options, recorder, self.guarded)
             atexit.register(self._at_exit)

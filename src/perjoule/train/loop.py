@@ -14,9 +14,9 @@ from typing import Any, Callable, Sequence
 from perjoule.core.run_folder import TIMEOUT
 from perjoule.core.spec import DEFAULT_WINDOW_S, MIN_WINDOW_STEPS
 from perjoule.core.task import Callback, Task
+from perjoule.recording.status import Termination
 from perjoule.train.disturbances import allocator_retries, compiled_graphs, when_continued, without_lookahead
 from perjoule.train.process_group import PendingSums, ProcessGroup
-from perjoule.train.termination import Termination
 
 
 class TimedLoop:

@@ -69,19 +69,6 @@ class ProcessGroup:
             distributed.destroy_process_group()
 
 
-def all_gather(values: Sequence[float]) -> list[list[float]]:
-    """Every rank's values, by rank. It waits for them all, so it is not for every step."""
-    if not distributed.is_initialized():
-        return [[float(value) for value in values]]
-    # A user's group may be `nccl`, `cuda:nccl` or `cpu:gloo,cuda:nccl`.
-    backends = str(getattr(distributed, "get_backend_config", distributed.get_backend)())
-    device = "cuda" if "nccl" in backends and "cpu:" not in backends else "cpu"
-    own = torch.tensor(values, dtype=torch.float64, device=device)
-    everyone = [torch.empty_like(own) for _ in range(distributed.get_world_size())]
-    distributed.all_gather(everyone, own)
-    return [row.tolist() for row in everyone]
-
-
 def _rendezvous(rank: Rank, note: Path) -> Any:
     """Rank 0 listens on a port that the kernel picks, and leaves a note in the run folder."""
     if rank.index == 0:

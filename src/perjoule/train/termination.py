@@ -1,24 +1,17 @@
-"""Signals and exceptions as statuses."""
+"""How a trainer ends: a signal or the deadline raises an exception, and the run records its status."""
 
 from __future__ import annotations
 
+import contextlib
 import signal
 import time
 import traceback
 from types import FrameType
 
-from perjoule.core.errors import InputError, RunFailure
-from perjoule.core.run_folder import CANCELLED, FAILED, OOM, SAYS_OUT_OF_MEMORY, TIMEOUT
+from perjoule.core.run_folder import CANCELLED, TIMEOUT
+from perjoule.recording.status import Ending, Termination, status_of
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM)
-
-
-class Termination(BaseException):
-    """Not an Exception, so that no library's clean-up swallows it."""
-
-    def __init__(self, status: str, reason: str) -> None:
-        super().__init__(reason)
-        self.status, self.reason = status, reason
 
 
 def _on_signal(number: int, _: FrameType | None) -> None:
@@ -41,18 +34,10 @@ def ignore_signals() -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
-def termination_of(error: BaseException) -> Termination:
-    """Prints the traceback of what nobody foresaw."""
-    if isinstance(error, Termination):
-        return error
-    first_line = next(iter(str(error).strip().splitlines()), "")
-    if isinstance(error, (InputError, RunFailure)):
-        return Termination(FAILED, str(error))
-    cause: BaseException | None = error
-    while cause is not None:  # a pipeline wraps what its stage raised
-        if isinstance(cause, MemoryError) or SAYS_OUT_OF_MEMORY.search(str(cause)):
-            detail = next(iter(str(cause).strip().splitlines()), "MemoryError")
-            return Termination(OOM, f"out of memory. Lower batch_size, or recompute or shard more. ({detail})")
-        cause = cause.__cause__
-    traceback.print_exception(type(error), error, error.__traceback__)
-    return Termination(FAILED, f"{type(error).__name__}: {first_line}")
+def ending_of(error: BaseException) -> Ending:
+    """Returns the run's status, and prints the traceback of what nobody foresaw."""
+    ending = status_of(error)
+    if not ending.foreseen:
+        with contextlib.suppress(OSError):  # the record may still find room
+            traceback.print_exception(type(error), error, error.__traceback__)
+    return ending

@@ -9,9 +9,9 @@ import torch
 
 from perjoule.core.run_folder import DIVERGED
 from perjoule.core.task import Task
+from perjoule.recording.status import Termination
 from perjoule.train.replica import Replica
 from perjoule.train.schedule import Schedule
-from perjoule.train.termination import Termination
 
 if TYPE_CHECKING:
     from perjoule.train.backends import Backend

@@ -11,8 +11,8 @@ import torch
 
 from perjoule.core.ranks import Rank
 from perjoule.core.task import Callback
+from perjoule.recording.collectives import all_gather
 from perjoule.train.backends import Backend
-from perjoule.train.process_group import all_gather
 from perjoule.workloads.capriccio.rows import Rows
 
 

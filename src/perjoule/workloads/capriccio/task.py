@@ -21,15 +21,15 @@ from perjoule.core.flags import check_values
 from perjoule.core.ranks import this_rank
 from perjoule.core.task import Callback
 from perjoule.energy.limits import own_gpu
+from perjoule.recording.zeus.callbacks import ProfileCallback, ZeusCallback
+from perjoule.recording.zeus.job import Hardware, ZeusJob
+from perjoule.recording.zeus.pass_log import PassLog, time_file
+from perjoule.recording.zeus.settings import job_settings
 from perjoule.train.backends.devices import is_gpu
 from perjoule.train.kernels import attention, tune_for_cpu
 from perjoule.train.replica import DataParallelReplica, Replica, compute_dtype
 from perjoule.train.schedule import Schedule
 from perjoule.train.training import TrainingTask
-from perjoule.train.zeus.callbacks import ProfileCallback, ZeusCallback
-from perjoule.train.zeus.job import Hardware, ZeusJob
-from perjoule.train.zeus.pass_log import PassLog, time_file
-from perjoule.train.zeus.settings import job_settings
 from perjoule.workloads.capriccio.classifier import Classifier, PackedBert, PaddedClassifier, can_pack
 from perjoule.workloads.capriccio.evaluation import Evaluation
 from perjoule.workloads.capriccio.pretrained import load_config, load_model, load_tokenizer
@@ -144,7 +144,7 @@ class FineTuneTask(TrainingTask):
         yield (evaluation := Evaluation(held_out, self.backend, rank, self.epoch_steps, spec.target_metric))
         if self._zeus:
             gpu = own_gpu(self.backend.facts.get("uuid"), rank.local) if spec.measures_gpus else None
-            hardware = Hardware(spec.platform, gpu, spec.energy_methods, spec.devices(1))
+            hardware = Hardware(spec.platform, gpu, spec.devices(1))
             job = ZeusJob(self._zeus, rank, hardware, spec.batch_size, {name: getattr(spec, name) for name in _WORK})
             yield ZeusCallback(job, evaluation, self.warmup_steps)
         if spec.profile and rank.index == 0:

@@ -9,7 +9,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor, distributed
 
-from perjoule.train.process_group import all_gather
+from perjoule.recording.collectives import all_gather
 from perjoule.workloads.probes.bench import Bench
 
 _ROW = 2**18  # float32 values in a MiB

@@ -11,8 +11,8 @@ from torch import Tensor, distributed
 
 from perjoule.core.ranks import this_rank
 from perjoule.core.task import Task
+from perjoule.recording.collectives import all_gather
 from perjoule.train.backends.devices import is_gpu
-from perjoule.train.process_group import all_gather
 from perjoule.workloads.probes import ACROSS_NODES, HOST_TO_DEVICE, IDLE, MATMUL, MEMORY, WITHIN_NODE, bandwidth
 from perjoule.workloads.probes.bench import Bench
 from perjoule.workloads.probes.products import Products

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 from perjoule.core.task import Callback
-from perjoule.train.zeus.job import ZeusJob
-from perjoule.train.zeus.pass_log import PassLog
+from perjoule.recording.zeus.job import ZeusJob
+from perjoule.recording.zeus.pass_log import PassLog
 
 
 class Evaluated(Protocol):
@@ -20,6 +20,9 @@ class Evaluated(Protocol):
 class ZeusCallback(Callback):
     def __init__(self, job: ZeusJob, evaluation: Evaluated, warmup_steps: int) -> None:
         self._job, self._evaluation, self._warmup_steps = job, evaluation, warmup_steps
+
+    def attach_recorder(self, recorder: Any) -> None:
+        self._job.start(recorder.collector)
 
     def before_step(self) -> None:
         self._job.before_iteration()

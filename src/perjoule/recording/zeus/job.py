@@ -6,29 +6,23 @@ import contextlib
 import json
 import math
 import os
-import sys
-import zlib
-from typing import Any, NamedTuple, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
 from perjoule.core.accelerators import watts_per_core
 from perjoule.core.files import write_text
+from perjoule.core.log import log
 from perjoule.core.platforms import Platform
 from perjoule.core.ranks import Rank
-from perjoule.energy.limits import Gpu, NoControl, NvmlControl
-from perjoule.energy.methods import select
+from perjoule.energy.collector import Collector
+from perjoule.energy.limits import Gpu, GpuControl, NoControl
 from perjoule.policy.cost import cost
-from perjoule.policy.power_limit import LimitPolicy
-from perjoule.train.process_group import all_gather
-from perjoule.train.zeus.meter import Meter, Spent
-from perjoule.train.zeus.profiler import StoringProfiler, usable_limits
-from perjoule.train.zeus.settings import Settings
-
-
-def wait_for_device() -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+from perjoule.recording.collectives import all_gather
+from perjoule.recording.limit_search import LimitSearch
+from perjoule.recording.meter import Meter, Spent
+from perjoule.recording.zeus.profile_file import ProfileFile
+from perjoule.recording.zeus.settings import Settings
 
 
 class Hardware(NamedTuple):
@@ -36,7 +30,6 @@ class Hardware(NamedTuple):
 
     platform: Platform
     gpu: Gpu | None
-    energy_methods: Sequence[str] = ()
     devices: int = 1
 
 
@@ -49,57 +42,61 @@ class ZeusJob:
     def __init__(
         self, settings: Settings, rank: Rank, hardware: Hardware, batch_size: int, work: dict[str, Any]
     ) -> None:
-        self._settings, self._leads, self._path = settings, rank.index == 0, settings.account(batch_size)
-        gpu = hardware.gpu
-        gpus = all_gather([zlib.crc32(gpu.uuid.encode()) if gpu else -1 - rank.index])
-        counts = gpus.index(gpus[rank.index]) == rank.index  # a GPU that ranks share counts once
-        selection = select(hardware.energy_methods, hardware.platform.name)
-        self._meter = Meter(selection, gpu and [gpu.uuid], rank, wait_for_device, counts)
-        self._control = None
-        with contextlib.suppress(NoControl):
-            self._control = gpu and NvmlControl(gpu)
-        self._max_power_w = sum(watts for (watts,) in all_gather([self._own_max_power(hardware) * counts]))
+        self._settings, self._rank, self._hardware, self._work = settings, rank, hardware, work
+        self._leads, self._path = rank.index == 0, settings.account(batch_size)
+        self._profile_path = self._path.with_name(f"bs{batch_size}.power.json")
         self._window: str | None = None
         self._epochs = self._iterations = 0
         self._reached = False
         self._totals = [Spent(0.0, 0.0, None, None)] * 2
-        self._profiler: StoringProfiler | None = None
+        self._search: LimitSearch | None = None
         self.changed_limit = False
         self.searched_iterations = 0  # the first so many ran at limits that were on trial
+
+    def start(self, collector: Collector) -> None:
+        """Begins the account on a running sampler, and the search if the power limit can be set."""
+        self._meter = Meter(collector, self._hardware.gpu)
+        own_power_w = self._own_max_power() if self._meter.counts else 0.0
+        self._max_power_w = sum(watts for (watts,) in all_gather([own_power_w]))
         try:
-            policy = LimitPolicy(usable_limits(self._control), settings.eta, self._max_power_w)
-            assert gpu and self._control
-            self.changed_limit = True
-            path = self._path.with_name(f"bs{batch_size}.power.json")
-            work = {**work, "gpus": [rank.world, gpu.model]}
-            work["iterations"] = [settings.warmup_iterations, settings.measured_iterations]
-            self._profiler = StoringProfiler(
-                self._control, policy, self._meter, settings, path, work, self._say, self._leads
-            )
+            self._start_search()
         except NoControl as why:
             self._only_measure(why)
 
-    def _own_max_power(self, hardware: Hardware) -> float:
-        """It weighs time against energy, so it must be the same for every try of a job."""
-        if self._control:
+    def _start_search(self) -> None:
+        settings, gpu = self._settings, self._hardware.gpu
+        steps = (settings.warmup_iterations, settings.measured_iterations)
+        search = self._search = LimitSearch(self._meter, steps, "ZEUS_PROFILE_PARAMS", self._say)
+        search.uses_cheapest = settings.use_optimal_limit
+        search.prepare(gpu, settings.eta)
+        assert gpu
+        self.changed_limit = True
+        work = {**self._work, "gpus": [self._rank.world, gpu.model], "iterations": list(steps)}
+        self._profile = ProfileFile(self._profile_path, search.policy, settings.job_id, work, self._leads)
+        self._profile.load()
+        search.switch()
+
+    def _own_max_power(self) -> float:
+        """Returns the watts that weigh time against energy. They must be the same for every try of a job."""
+        platform, gpu, devices = self._hardware
+        if gpu:
             with contextlib.suppress(NoControl):
-                return self._control.bounds_w()[1]
+                return GpuControl(gpu).bounds_w()[1]
             with contextlib.suppress(NoControl):
-                return self._control.in_force_w()
-        if hardware.platform.power_control or hardware.gpu:
+                return GpuControl(gpu).in_force_w()
+        if platform.power_control or gpu:
             return math.nan
-        if hardware.platform.nominal_watts:
-            return hardware.devices * hardware.platform.nominal_watts
+        if platform.nominal_watts:
+            return devices * platform.nominal_watts
         return min(torch.get_num_threads(), len(os.sched_getaffinity(0))) * watts_per_core()
 
     def _say(self, text: str) -> None:
         if self._leads:
-            print(f"perjoule: zeus: {text}", file=sys.stderr, flush=True)
+            log.info(f"zeus: {text}")
 
     def _only_measure(self, why: NoControl) -> None:
-        self._profiler = None
-        if self._control:
-            self._control.restore()
+        self.close()
+        self._search = None
         self._say(f"{why}: measuring only")
 
     def _enter(self, window: str | None) -> None:
@@ -114,17 +111,22 @@ class ZeusJob:
         """Training may go on after an evaluation in the middle of an epoch."""
         self._enter("train")
         self._iterations += 1
+        if not self._search or self._search.policy.settled:
+            return
+        self.searched_iterations += 1
+        profile = self._search.policy.profile
+        known = len(profile)
         try:
-            if self._profiler:
-                self.searched_iterations += not self._profiler.policy.settled
-                self._profiler.before_iteration()
+            self._search.before_step()
         except NoControl as why:
             self._only_measure(why)
+        if len(profile) > known:
+            self._profile.save()
 
     def begin_evaluation(self) -> None:
         if self._window == "train":
-            if self._profiler:
-                self._profiler.pause()
+            if self._search:
+                self._search.pause()
             self._enter("eval")
 
     def end_epoch(self, eval_batches: int) -> None:
@@ -139,16 +141,16 @@ class ZeusJob:
 
     def should_continue(self, reached: bool) -> bool:
         """Settles the epoch's account. False at the target, or if another epoch would cost too much."""
-        before, self._totals = self._totals, self._meter.spent("train", "eval")
+        before, self._totals = self._totals, [self._meter.spent("train"), self._meter.spent("eval")]
         seconds, joules = [], []
         for old, new in zip(before, self._totals):
             seconds.append(new.seconds - old.seconds)
             joules.append(math.nan if new.joules is None or old.joules is None else new.joules - old.joules)
-        profiler = self._profiler
-        if profiler and self._eval_batches and joules[1] >= 0:
-            profiler.note_evaluation(joules[1] / seconds[1], self._eval_batches / seconds[1])
-        if profiler and profiler.policy.settled:  # the last pass may have run at other limits too
-            watts, per_iteration = profiler.policy.profile[profiler.limit_w]
+        search = self._search
+        if search and self._eval_batches and joules[1] >= 0:
+            self._profile.note_evaluation(search.limit_w, joules[1] / seconds[1], self._eval_batches / seconds[1])
+        if search and search.policy.settled:  # the last pass may have run at other limits too
+            watts, per_iteration = search.policy.profile[search.limit_w]
             seconds[0] = per_iteration * self._iterations
             joules[0] = watts * seconds[0]
         self._iterations = 0
@@ -176,7 +178,7 @@ class ZeusJob:
             "num_epochs": self._epochs,
             "reached": self._reached,
             "max_power": None if math.isnan(self._max_power_w) else self._max_power_w,
-            "power_limit": self._profiler.limit_w if self._profiler and self._profiler.policy.settled else None,
+            "power_limit": self._search.limit_w if self._search and self._search.policy.settled else None,
             "energy_source": train.source,
             "energy_quality": train.quality,
         }
@@ -187,6 +189,5 @@ class ZeusJob:
             write_text(self._path, json.dumps(self._record(), indent=1) + "\n")
 
     def close(self) -> None:
-        if self._control:
-            self._control.restore()
-        self._meter.close()
+        if self._search:
+            self._search.restore()

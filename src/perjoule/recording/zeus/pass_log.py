@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import datetime
-import sys
-import tempfile
 from pathlib import Path
 
 from perjoule.core.errors import InputError
+from perjoule.core.log import log
 from perjoule.core.ranks import Rank
-from perjoule.energy.collector import Collector
-from perjoule.energy.files import jpwr_files
+from perjoule.energy.collector import scratch_collector
 from perjoule.energy.methods import Selection
 from perjoule.energy.sensors import ACCELERATOR_METHODS
-from perjoule.train.zeus.settings import log_prefix, monitor_interval_ms
+from perjoule.recording.zeus.settings import log_prefix, monitor_interval_ms
 
 
 def time_file() -> Path:
@@ -36,13 +35,10 @@ class PassLog:
     def __init__(self, host: str) -> None:
         self._times = time_file()
         self._times.write_text("epoch,split,time\n")
-        self._folder = tempfile.TemporaryDirectory(prefix="perjoule-")
-        files, sensors = (
-            jpwr_files(Path(self._folder.name), "profile"),
-            Selection(dict.fromkeys(ACCELERATOR_METHODS, "optional")),
-        )
-        self._collector = Collector(files, sensors, monitor_interval_ms(), Rank(0, 1, 0, host))
-        self._collector.start()
+        self._closing = contextlib.ExitStack()
+        sensors = Selection(dict.fromkeys(ACCELERATOR_METHODS, "optional"))
+        collector = scratch_collector(sensors, monitor_interval_ms(), Rank(0, 1, 0, host))
+        self._collector = self._closing.enter_context(collector)
         self._logs = {
             column: Path(f"{log_prefix()}+{channel['scope']}{channel['name'].partition(':')[2]}.power.csv")
             for column, channel in enumerate(self._collector.sensors["channels"], 2)
@@ -51,8 +47,8 @@ class PassLog:
         for path in self._logs.values():
             path.write_text("Time,Power\n")
         if not self._logs:
-            print(f"perjoule: no GPU or IPU reports its power, so only {self._times} is written", file=sys.stderr)
-        self._samples = files.power.open("rb")
+            log.warning(f"no GPU or IPU reports its power, so only {self._times} is written")
+        self._samples = self._closing.enter_context(self._collector.files.power.open("rb"))
         self._samples.readline()
         self._unfinished = b""
 
@@ -73,7 +69,5 @@ class PassLog:
                         stream.write(f"{moment},{round(1000 * float(row[column]))}\n")
 
     def close(self) -> None:
-        self._copy_samples()
-        self._samples.close()
-        self._collector.discard()
-        self._folder.cleanup()
+        with self._closing:
+            self._copy_samples()

@@ -1,0 +1,100 @@
+"""Which code runs: the files that count as source, their digest, and their commit."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import json
+import subprocess
+from pathlib import Path
+from typing import Iterator, Sequence
+
+from perjoule.core.locations import PACKAGE, suite_root
+
+_MAX_SOURCE_BYTES = 2**20
+_OUTPUT_MARKS = ("configuration.xml", "[0-9]*/configuration.xml", ".singularity.d", "pyvenv.cfg")
+# Parameters and sites are left out: a result records their values.
+_CODE_SUFFIXES = (".py", ".sh", ".job.in")
+_LAUNCHER_FOLDERS = ("aux", "benchmarks", "jube", "platform")
+
+
+def is_source(path: Path) -> bool:
+    """Whether a file or folder belongs to the code. Runs, images and data that someone keeps beside it do not."""
+    if not path.is_dir():
+        return path.is_file() and path.suffix not in (".sif", ".log") and path.stat().st_size <= _MAX_SOURCE_BYTES
+    if path.name in ("__pycache__", "_suite") or path.name.endswith("_run"):
+        return False
+    return not any(any(path.glob(mark)) for mark in _OUTPUT_MARKS)
+
+
+def file_digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def code_digest(modules: Sequence[str] = (), launcher: Path | None = None) -> str:
+    """Returns the SHA-256 of the package, the suite's scripts, and the top-level `modules` that a run adds.
+
+    It is the same for a checkout, a wheel and a run's copy of either. `launcher` is the script that started this
+    process, which counts too unless it is a true copy of one of the others.
+    """
+    roots = [PACKAGE, *(suite_root() / name for name in _LAUNCHER_FOLDERS)]
+    for module in modules:
+        roots += _locations(module)
+    digests = {}
+    for root in roots:
+        for path in _code_files(root):
+            digests[path.relative_to(root.parent).as_posix()] = file_digest(path)
+    if launcher and file_digest(launcher) not in digests.values():
+        digests["__main__"] = file_digest(launcher)
+    return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
+
+
+def _locations(module: str) -> list[Path]:
+    spec = importlib.util.find_spec(module)
+    if not spec:
+        return []
+    return [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""] if place]
+
+
+def _code_files(path: Path) -> Iterator[Path]:
+    if path.is_dir():
+        for child in filter(is_source, path.iterdir()):
+            yield from _code_files(child)
+    elif path.name.endswith(_CODE_SUFFIXES):
+        yield path
+
+
+def source_commit() -> str | None:
+    """Returns the commit of perjoule's checkout, or the one that pip installed from."""
+    root = suite_root()
+    if (root / ".git").exists():
+        return _commit(root)
+    for path in PACKAGE.parent.glob("perjoule-*/direct_url.json"):
+        return json.loads(path.read_text()).get("vcs_info", {}).get("commit_id")
+    return None
+
+
+def script_commit(script: Path) -> str | None:
+    """Returns the commit of the repository around a script. One that git does not track makes it `-dirty`."""
+    commit = _commit(script.parent)
+    if commit and not commit.endswith("-dirty") and not _git(script.parent, "ls-files", "--", script.name):
+        return f"{commit}-dirty"
+    return commit
+
+
+def _commit(folder: Path) -> str | None:
+    """Returns the commit that is checked out, with `-dirty` if a tracked file was edited."""
+    commit = _git(folder, "rev-parse", "--verify", "--quiet", "HEAD")
+    if commit and _git(folder, "status", "--porcelain", "--untracked-files=no") != "":
+        return f"{commit}-dirty"
+    return commit
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    """Returns git's output, or None if it failed. It takes no lock that the user's own git could run into."""
+    argv = ["git", "--no-optional-locks", "--literal-pathspecs", "-C", str(folder), *arguments]
+    try:
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=30)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return None if done.returncode else done.stdout.strip()
