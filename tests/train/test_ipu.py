@@ -187,7 +187,7 @@ def test_layouts_are_refused_on_an_old_torch(python38, tmp_path):
 
 @pytest.mark.slow
 def test_every_job_side_module_imports_on_python_38(python38, ipus):
-    layers = ("core", "energy", "policy", "train", "workloads", "results", "tracking")
+    layers = ("core", "energy", "policy", "recording", "train", "workloads", "results", "tracking")
     folders = [ROOT / "src/perjoule" / name for name in layers]
     names = [".".join(p.relative_to(ROOT / "src").with_suffix("").parts) for f in folders for p in f.rglob("*.py")]
     # These need a newer torch or a GPU's library, and are imported only where they are used.
