@@ -124,7 +124,7 @@ class Suite:
         return to if self._context["rehearsal"] else full
 
     def cores_per_task(self, tasks: int) -> int:
-        return max(1, self.site["cores_per_node"] // tasks)
+        return self._context.get("cores_per_gpu") or max(1, self.site["cores_per_node"] // tasks)
 
     def gres(self, gpus: int) -> str:
         return self.site["gpu_resource"] + ":" + str(gpus) if gpus and self.site["gpu_resource"] else ""

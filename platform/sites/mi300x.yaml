@@ -9,5 +9,5 @@ modules: [ROCm, PyTorch]
 python: python3
 sbatch_options: [--exclusive, --mem=0]
 interface: ib0
-power_limit_command: sudo -n amd-smi set -g {uuid} -o {watts}
+power_limit_command: sudo -n amd-smi set -g {uuid} -o ppt0 {watts}  # for ROCm 7.2; up to 7.1, leave out ppt0
 node_power_command: sudo -n ipmitool dcmi power reading

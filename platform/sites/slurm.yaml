@@ -1,4 +1,4 @@
-# Any Slurm cluster: its default queue and account, four GPUs a node, and the system that the tag names.
-# Chosen where Slurm is configured and PERJOULE_SITE is not set. Copy an example beside it to do better.
-cores_per_node: 8
+# Any Slurm cluster: its default queue and account, four GPUs a node, the cores that sinfo shows, and
+# the system that the tag names. Chosen where Slurm is configured and PERJOULE_SITE is not set.
+# Copy an example beside it to do better.
 image: built

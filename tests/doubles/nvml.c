@@ -7,6 +7,7 @@
  *   MODULE_WATTS, NO_POWER   a Grace Hopper module scope; GetPowerUsage is refused
  *   DENIED, HIDDEN           bit masks: a device cgroup refuses or hides these
  *   REASONS, MIG, USERS      throttle bits; MIG mode; how many processes use each GPU
+ *   PIDS                     a file with the ids of those processes, read at each call; else they count from 1
  *   FAIL_AT, FAIL_S          reads fail from that many seconds after init, for that long
  *   BLOCK_AT, INIT           reads never return from then on; init's return code, or -1 to block
  *   LIMITS                   a folder that keeps the power limits (100 to 250 W); without it, setting is forbidden
@@ -267,10 +268,13 @@ int nvmlDeviceGetComputeRunningProcesses_v3(device *d, unsigned *n, process *out
     CHECKED(check(d));
     if (!n || (*n && !out)) return INVALID;
     if (setting("MIG", 0) && !d->is_slice) return NO_PERMISSION; /* a whole board's list takes privileges */
-    unsigned room = *n;
-    *n = setting("USERS", 0);
+    unsigned room = *n, pids[64];
+    FILE *file = fopen(text("PIDS", ""), "r");
+    for (*n = 0; *n < setting("USERS", 0); ++*n) pids[*n] = *n + 1;
+    while (file && *n < 64 && fscanf(file, "%u", &pids[*n]) == 1) ++*n;
+    if (file) fclose(file);
     if (*n > room) return SMALL;
-    for (unsigned i = 0; i < *n; i++) out[i] = (process){i + 1, 1 << 20, 0, 0};
+    for (unsigned i = 0; i < *n; i++) out[i] = (process){pids[i], 1 << 20, 0, 0};
     return OK;
 }
 

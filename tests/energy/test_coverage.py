@@ -103,10 +103,3 @@ def test_a_card_is_shared_unless_the_jobs_ranks_have_all_of_it(dies, shared):
 def test_a_sensor_around_gpus_that_the_job_did_not_have_is_shared(around, gpus, devices, shared):
     total = add_up([recording(around + GPUS[:gpus])], devices=devices)
     assert ("shared device" in reasons(total), total.quality) == (shared, "poor" if shared else "good")
-
-
-@pytest.mark.parametrize(("second", "doubted"), [(0.5, True), (0.4, False)])
-def test_dies_with_one_total_are_doubted_in_a_file_without_counters(second, doubted):
-    path = Path("energy.n.1.csv")
-    path.write_text(f",0\nrapl:package-0-die-0,0.5\nrapl:package-0-die-1,{second}\n")
-    assert (combine_files([path], Path("out/combined.csv"), None, None)["energy"]["quality"] == "poor") == doubted

@@ -108,9 +108,9 @@ def test_a_mig_slice_measures_its_board_and_is_shared(nvml):
 @pytest.mark.parametrize(
     ("shape", "expected"),
     [
-        ({"users": 2}, "shared device"),
+        ({"users": 1}, "shared device"),
         ({"reasons": 0x40}, "throttling"),
-        ({"reasons": 0x4 | 0x1 | 0x4000, "users": 1}, None),  # a power cap is normal, and unknown bits are let be
+        ({"reasons": 0x4 | 0x1 | 0x4000}, None),  # a power cap is normal, and unknown bits are let be
         ({"watts": 65, "counter_watts": 37}, "counter and integral disagree"),
         ({"watts": 200, "counter_watts": 0}, "counter did not move"),
         ({"counter_watts": -1}, None),

@@ -267,7 +267,7 @@ def test_a_node_wide_sensor_is_shared_where_slurm_gave_a_part_of_the_node(tmp_pa
 @pytest.mark.parametrize(
     ("threads", "slurm", "shared"),
     [
-        (2, {"CPUS_ON_NODE": 64}, False),  # a site that counts cores
+        (2, {"CPUS_ON_NODE": 64, "THREADS_PER_CORE": 1}, False),
         (2, {"CPUS_ON_NODE": 96}, True),
         (2, {"CPUS_ON_NODE": 112}, False),  # the rest is the system's
         (1, {"CPUS_ON_NODE": 8, "JOB_CPUS_PER_NODE": "128(x2)"}, False),

@@ -18,7 +18,9 @@ from perjoule.analysis.contract import check_names, read_contract
 from perjoule.core.errors import InputError
 from perjoule.core.hostlist import expand
 from perjoule.suite import each_node
+from perjoule.suite.node_filter import barred_nodes
 from perjoule.suite.nodes import read_cluster
+from perjoule.suite.slurm import request_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("each-node")]
 TINY = ("run", "probes", "--tag", "tiny", "--out", "runs")
@@ -184,3 +186,24 @@ def test_the_how_to_leads_from_a_drained_and_a_slow_node_to_a_signed_page(slurm,
     assert "matmul_tflops at least" in Path("acceptance.xml").read_text()
     signed = Path("acceptance.html").read_text()
     assert '"verdict passed"' in signed and "matmul_tflops at least" in signed and "of 2 devices" in signed
+
+
+@pytest.mark.parametrize("constraint", ["a&b", "a,c", "c|a&b", "a&b|c", "c|(a&b)", "[a|c]", "a&c|b"])
+def test_a_constraint_is_read_as_slurm_reads_it(slurm, monkeypatch, constraint):
+    for name in ("PATH", "SLURM_CONF"):
+        monkeypatch.setenv(name, slurm[name])
+    trial = ("sbatch", "--test-only", "--wrap=true", "-C", constraint, "-w")
+    refused = [node for node in ("n1", "n2") if run(*trial, node, code=None).returncode]
+    assert list(barred_nodes(["n1", "n2"], request_of(f"#SBATCH -C '{constraint}'", ["sbatch"]))) == refused
+
+
+def test_a_barred_node_is_untested_and_never_submitted(slurm):
+    Path("site.yaml").write_text("system: CPU\ncores_per_node: 1\nsbatch_options: [--constraint=c]\n")
+    shown = perjoule(*TINY, "--each-node", env=slurm, code=1).stdout
+    assert [(row["Hosts"], row["Status"]) for row in table()] == [("n2", "ok"), ("n1", "untested")]
+    assert "n1 is barred by --constraint=c" in shown
+
+
+def test_the_generic_site_gives_each_gpu_its_share_of_the_cores(slurm):
+    arguments = ("run", "probes", "--tag", "H100", "--site", "slurm", "-p", "gpus_per_node=1", "--dry-run")
+    assert "#SBATCH --cpus-per-task=16\n" in perjoule(*arguments, env=slurm).stdout

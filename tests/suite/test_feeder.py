@@ -94,6 +94,31 @@ def test_a_job_that_waits_for_a_busy_node_yields_its_place_and_is_given_up_last(
     assert not cluster.pending()
 
 
+@pytest.mark.parametrize("state", ["reserved", "idle"], ids=["reserved", "reserved-soon"])
+@pytest.mark.parametrize("limits", [{"max_submit": 4}, {"limit": 4}], ids=["slurms", "site-files"])
+def test_reserved_nodes_do_not_starve_the_others(laid_out, state, limits):
+    nodes = dict.fromkeys(expand("r[1-9]"), state) | dict.fromkeys(expand("n[1-6]"), "idle")
+    cluster, feeder = laid_out(nodes, **limits)
+    cluster.withheld = set(expand("r[1-9]"))
+    for _ in range(8):
+        feeder.watch()
+        cluster.run_jobs()
+    assert sorted(cluster.ran) == expand("n[1-6]")
+    submitted = len(cluster.jobs)
+    feeder.watch()
+    assert len(cluster.pending()) == 4 and len(cluster.jobs) == submitted  # they wait, and keep their places
+    cluster.nodes, cluster.withheld = dict.fromkeys(nodes, "idle"), set()
+    finish(cluster, feeder, 8)
+    assert endings() == ["exit 0"] * 15
+
+
+def test_the_controllers_own_limit_holds_jobs_back_too(laid_out):
+    cluster, feeder = laid_out({"a": "idle", "b": "idle"}, max_submit=1)
+    cluster.full = "sbatch: error: Batch job submission failed: MaxJobCount limit reached\n"
+    finish(cluster, feeder, 4)
+    assert endings() == ["exit 0"] * 2
+
+
 def test_nobody_is_given_up_while_a_job_of_the_run_is_running(laid_out):
     cluster, feeder = laid_out({"a": "idle", "b": "idle"}, minutes=1e-9)
     feeder.feed()
@@ -120,6 +145,8 @@ def test_a_queue_that_other_jobs_keep_full_is_named(laid_out):
         ("untested n1 is down", None, "untested", ["n1"]),
         ("refused Requested node configuration is not available", None, "untested", ["n1"]),
         ("slurm CANCELLED", None, "untested", ["n1"]),
+        ("slurm UNKNOWN", None, "untested", ["n1"]),
+        ("slurm UNKNOWN", "n[1-2]", None, ["n1", "n2"]),
         ("slurm NODE_FAIL", None, None, ["n1", "n2"]),
         ("exit 1", "n[1-2]", None, ["n1", "n2"]),
         ("exit 0", "n[3-4]", "failed", ["n1", "n2"]),

@@ -1,5 +1,6 @@
 """perjoule outside its checkout, and JUBE on a machine that has none."""
 
+import hashlib
 import os
 import shutil
 import sys
@@ -15,7 +16,7 @@ from support.server import served
 
 from perjoule.core.errors import InputError
 from perjoule.suite.benchmarks import NAMES
-from perjoule.suite.jube import from_release, install
+from perjoule.suite.jube import RELEASE_SHA256, from_release, install
 
 
 @pytest.fixture
@@ -70,9 +71,13 @@ def test_a_release_archive_is_unpacked_safely(tmp_path):
         archive.add(library, "JUBE-2.7.1/jube")
         archive.add(__file__, "JUBE-2.7.1/jube/../../../escaped.py")
     Path("page.html").write_text("moved")
+    digest = {name: hashlib.sha256(Path(name).read_bytes()).hexdigest() for name in ("release.tar.gz", "page.html")}
     with served(tmp_path) as url:
-        package = from_release(f"{url}/release.tar.gz", tmp_path / "scratch")
+        package = from_release(f"{url}/release.tar.gz", digest["release.tar.gz"], tmp_path / "scratch")
         with pytest.raises(InputError, match="did not give an archive"):
-            from_release(f"{url}/page.html", tmp_path / "other")
+            from_release(f"{url}/page.html", digest["page.html"], tmp_path / "other")
+        with pytest.raises(InputError, match=r"SHA256 hash .* does not match .* Install JUBE"):
+            from_release(f"{url}/release.tar.gz", RELEASE_SHA256, tmp_path / "altered")
+    assert not list((tmp_path / "altered").iterdir())
     assert install(package, tmp_path / "place").version == "2.7.1"
     assert not list(tmp_path.rglob("escaped.py"))

@@ -17,7 +17,7 @@ VISIBLE = [int(number) for number in os.environ["ROCR_VISIBLE_DEVICES"].split(",
 
 def properties(device):
     hip_uuid = uuid.UUID(bytes=f"{SERIAL + VISIBLE[device.index]:016x}".encode())
-    name = "AMD Instinct MI250X/MI250"
+    name = "AMD Radeon Graphics"  # as where the wheel finds no list of names
     return SimpleNamespace(name=name, uuid=hip_uuid, total_memory=2**36, major=9, multi_processor_count=104)
 
 

@@ -19,6 +19,7 @@ _FULL = (
 class ScriptedSlurm:
     def __init__(self, nodes, max_submit=None):
         self.nodes, self.max_submit = nodes, max_submit  # each node's state, by name
+        self.full, self.withheld = _FULL, set()  # what a full queue says; idle nodes that a reservation will soon have
         self.jobs, self.most_queued, self.ran = {}, 0, []
 
     def pending(self):
@@ -26,7 +27,7 @@ class ScriptedSlurm:
 
     def run_jobs(self):
         for job in self.pending():
-            if all(self.nodes[host] == "idle" for host in job["hosts"]):
+            if all(self.nodes[host] == "idle" for host in job["hosts"]) and self.withheld.isdisjoint(job["hosts"]):
                 job["state"] = "COMPLETED"
                 self.ran += job["hosts"]
                 (job["folder"] / "ready").write_text("exit 0\n")
@@ -42,7 +43,7 @@ class ScriptedSlurm:
 
     def _sbatch(self, words, cwd, env):
         if len(self.pending()) == self.max_submit:
-            return 1, "", _FULL
+            return 1, "", self.full
         hosts = expand(re.search(r"--nodelist=(\S+)", Path(cwd, words[-1]).read_text())[1])
         number = str(len(self.jobs) + 1)
         self.jobs[number] = {"state": "PENDING", "hosts": hosts, "folder": Path(cwd), "env": env}
@@ -51,7 +52,11 @@ class ScriptedSlurm:
 
     def _squeue(self, words, *_):
         asked = next(word for word in words if word.startswith("--jobs="))[7:].split(",")
-        return 0, "".join(f"{number}|{self.jobs[number]['state']}|Resources\n" for number in asked), ""
+        return 0, "".join(f"{n}|{self.jobs[n]['state']}|{self._reason(self.jobs[n])}\n" for n in asked), ""
+
+    def _reason(self, job):
+        reserved = any(self.nodes[host] == "reserved" or host in self.withheld for host in job["hosts"])
+        return "ReqNodeNotAvail, May be reserved for other job" if reserved else "Resources"
 
     def _scancel(self, words, *_):
         assert words[0] == "--state=PENDING"

@@ -1,13 +1,16 @@
 """AMD GPUs from the site file to the result, with amdsmi's stand-in."""
 
 import json
+import os
+import shlex
 import sys
+import tempfile
 import uuid
 from pathlib import Path
 
 import pytest
 from pytest import approx
-from support.commands import DOUBLES, ROOT, gloo_ranks, read_json, script_ranks, wait_for
+from support.commands import DOUBLES, ROOT, gloo_ranks, read_json, run, script_ranks, wait_for
 
 from perjoule.core.accelerators import amd_name, peak_tflops, system_of
 from perjoule.core.errors import InputError, RunFailure
@@ -16,9 +19,12 @@ from perjoule.core.platforms import ROCM
 from perjoule.core.ranks import Rank
 from perjoule.energy import limits
 from perjoule.energy.channel import SensorAbsent, Target
+from perjoule.energy.limit_drivers import AmdDriver
 from perjoule.energy.limits import GpuControl, NoControl, own_gpu
 from perjoule.energy.sensors import sensor_class
 from perjoule.suite.context import decide_from
+from perjoule.suite.sites import load_site
+from perjoule.train.backends import rocm
 
 SERIAL = 0x1A2B3C4D5E6F7000
 MI250 = {"watts": [300, 0, 400, 0], "release": 7.0}
@@ -63,6 +69,7 @@ def given(device):
 def test_two_ranks_on_one_mi250_card_count_it_once_and_share_its_limit(node, monkeypatch):
     node(**MI250, serial=SERIAL)
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "2,3,0,1")
+    monkeypatch.setenv("TMPDIR", str(Path.cwd()))
     flags = ["--model", "tiny", "--max-len", 16, "--duration", 0.5, "--implementation", "reference", "--out", "run"]
     flags += ["--device", "cuda", "--precision", "fp32", "--power-limit", 350]
     ranks = [{**variables, "LOCAL_RANK": variables["RANK"]} for variables in gloo_ranks(2)]
@@ -75,6 +82,7 @@ def test_two_ranks_on_one_mi250_card_count_it_once_and_share_its_limit(node, mon
     assert {device["name"] for device in result["devices"]} == {"AMD Instinct MI250"}
     assert read_json("run/rank.0.json")["spec"]["system"] == "MI250"
     assert (given(2), given(0), given(3)) == ([350, 560], [], [])
+    assert len(list(Path().glob("perjoule-miopen-*/*/kernels"))) == 2
 
 
 @pytest.mark.parametrize("release", [6.2, 7.0])
@@ -108,6 +116,72 @@ def test_gpus_without_serial_numbers_stay_apart_and_another_vendors_is_not_taken
     assert len({channel.device for channel in unknown.channels}) == 2 and "every visible GPU" in unknown.doubts[0]
     with pytest.raises(SensorAbsent):
         sensor("a0000000-1111-2222-3333-444444444444")
+
+
+def test_a_partition_is_found_by_its_hip_uuid_where_that_is_not_the_serial_number(node):
+    node(watts=[100, "unsupported", 300, "unsupported"], model=0x74A1, partitions=2, release="7.12", serial=SERIAL)
+    own = sensor(torchs_uuid((SERIAL + 1) ^ 1 << 52))
+    assert (own.devices, own.read()[0][0], own.doubts) == ([3], 300, [])
+
+
+@pytest.mark.parametrize(
+    ("model", "torchs", "units", "name"),
+    [
+        (0x74A1, "AMD Radeon Graphics", 304, "AMD Instinct MI300X"),
+        (0x75A3, "", 256, "AMD Instinct MI355X"),
+        (0x740C, "AMD Radeon Graphics", 110, "AMD Instinct MI250X"),
+        (0x74A1, "AMD Radeon Graphics", 38, "AMD Instinct MI300X (38 compute units)"),
+        (0x7448, "AMD Radeon Pro W7900", 48, "AMD Radeon Pro W7900"),  # amdsmi has only its id
+    ],
+)
+def test_the_model_is_amdsmis_where_that_knows_it(node, model, torchs, units, name):
+    node(watts=[300], model=model, release=7.0, serial=SERIAL)
+    assert rocm.gpu_name(torchs, units, torchs_uuid(SERIAL), Rank(0, 1, 0, "n1")) == name
+
+
+@pytest.fixture
+def miopen(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    def settings(rank, **preset):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "environ", preset)
+            rocm.configure_miopen("7.1", "one-uuid", Rank(rank, 2, rank, "n1"))
+        return preset
+
+    return settings
+
+
+def test_each_rank_has_miopen_caches_of_its_own_and_channels_last(miopen):
+    first, second = miopen(0), miopen(1)
+    folders = {Path(env[name]) for env in (first, second) for name in env if name.startswith("MIOPEN_")}
+    assert len(folders) == 4 and all(map(Path.is_dir, folders))
+    assert first == miopen(0) and first["PYTORCH_MIOPEN_SUGGEST_NHWC"] == "1"
+    users = {"MIOPEN_USER_DB_PATH": "/tuned", "PYTORCH_MIOPEN_SUGGEST_NHWC": "0"}
+    assert miopen(0, **users) == {**first, **users}
+
+
+def test_kernels_are_not_cached_where_others_can_write(miopen, tmp_path):
+    usual = tmp_path / f"perjoule-miopen-{os.getuid()}"
+    usual.mkdir()
+    usual.chmod(0o777)
+    assert usual not in Path(miopen(0)["MIOPEN_CUSTOM_CACHE_DIR"]).parents
+
+
+@pytest.mark.parametrize("release", [6.2, 7.0, 7.2, "7.12"])
+def test_the_command_to_set_a_limit_by_hand_is_one_that_the_release_takes(node, release):
+    node(watts=[700], release=release, root=False)
+    _, *words = shlex.split(AmdDriver(own_gpu(None, 0).uuid, ()).by_hand(500))
+    run(sys.executable, DOUBLES / "bin/amd-smi", *words)
+    assert given(0) == [500]
+
+
+def test_the_example_sites_command_sets_a_limit_on_rocm_7_2(node):
+    node(watts=[700], release=7.2, root=False)
+    words = load_site(ROOT / "platform/sites/mi300x.yaml").power_limit_command
+    command = [sys.executable, str(DOUBLES / "bin/amd-smi"), *words[words.index("amd-smi") + 1 :]]
+    AmdDriver(own_gpu(None, 0).uuid, command).set(450)
+    assert given(0) == [450]
 
 
 def test_an_mi300a_is_a_module(node):

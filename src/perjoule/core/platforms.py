@@ -20,6 +20,7 @@ class Platform:
     # One process drives whole replicas, each a compiled pipeline over several devices. Elsewhere a rank has one device.
     pipelined: bool = False
     nominal_watts: float | None = None  # of one device, where it has no power limit to read
+    host_paths: tuple[str, ...] = ()  # bound into an image where the node has them; the job's shell expands them
 
     @property
     def accelerator(self) -> bool:
@@ -43,10 +44,28 @@ CUDA = Platform(
     ("--nv",),
     True,
 )
-ROCM = replace(CUDA, name="rocm", vendor="AMD", image="amd", sensor="rocm", container_flags=("--rocm",))
+# Apptainer's --rocm would put the host's libraries over the image's, and a site's apptainer.conf can imply it.
+ROCM = replace(
+    CUDA,
+    name="rocm",
+    vendor="AMD",
+    image="amd",
+    sensor="rocm",
+    container_flags=("--no-rocm",),
+    host_paths=("/dev/kfd", "/dev/dri"),
+)
 # 185 W is the thermal design power of a C600 card, which has one such IPU.
 IPU = Platform(
-    "ipu", "IPU", "Graphcore", "ipu.IpuBackend", ("fp16", "fp32"), "graphcore", "gc", pipelined=True, nominal_watts=185
+    "ipu",
+    "IPU",
+    "Graphcore",
+    "ipu.IpuBackend",
+    ("fp16", "fp32"),
+    "graphcore",
+    "gc",
+    pipelined=True,
+    nominal_watts=185,
+    host_paths=("$IPUOF_CONFIG_PATH", "/etc/ipuof.conf.d"),
 )
 PLATFORMS = {platform.name: platform for platform in (CPU, CUDA, ROCM, IPU)}
 GPUS = (CUDA, ROCM)

@@ -57,6 +57,7 @@ class Target(NamedTuple):
     devices: Sequence[str] | None  # UUIDs from the framework; None: those the environment shows
     remark: Remark = lambda remark: None
     owns_node: bool = True  # False: another rank reads what covers the whole node
+    world: int = 1  # the ranks of its launch
 
 
 class SensorAbsent(Exception):

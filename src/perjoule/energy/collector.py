@@ -64,6 +64,7 @@ class Collector:
             "devices": devices and list(devices),
             "pid": os.getpid(),
             "rank": rank.index,
+            "world": rank.world,
             "labels": [csv_cell(rank.host), rank.index] if self._ranked else [],
             "journal": str(files.journal),
             "power": str(files.power),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import TYPE_CHECKING, Sequence
 
 from perjoule.core.ranks import Rank
 from perjoule.energy.channel import ESTIMATED, MEASURED
-from perjoule.energy.mirrors import sibling_zones
 from perjoule.energy.recording import Extent, Recording
 from perjoule.energy.sensors import ACCELERATOR_METHODS
 
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
 _RANKS_HERE = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PMI_LOCAL_SIZE", "PALS_LOCAL_SIZE")
 _NODES = ("SLURM_STEP_NUM_NODES", "SLURM_JOB_NUM_NODES", "SLURM_NNODES")
 _VISIBLE = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
-_ALIKE = 0.005
 
 
 def job_extent(rank: Rank) -> Extent:
@@ -106,13 +103,3 @@ def shared_hardware(
     if devices and not used and devices < sum(behind.values()):
         found.append(f"the sensors cover {sum(behind.values())} GPUs, and the run used {devices}")
     return found
-
-
-def likely_mirrors(on_host: Sequence[Entry]) -> list[str]:
-    """Files without the counters themselves cannot show whether two dies have one."""
-    zones = [entry for entry in on_host if entry.figure.joules and entry.figure.counter_j is None]
-    return [
-        f"{zones[a].host} {zones[a].channel.name} and {zones[b].channel.name} are alike, and may be one counter twice"
-        for a, b in sibling_zones([entry.channel for entry in zones])
-        if math.isclose(zones[a].figure.joules or 0, zones[b].figure.joules or 0, rel_tol=_ALIKE)
-    ]

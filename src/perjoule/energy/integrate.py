@@ -11,9 +11,11 @@ from perjoule.energy.plausible import COUNTER_LAG_S, PowerRange
 
 # Power may hold one value for a while, but a counter moves several times a second.
 _POWER_STUCK_AFTER_S, _COUNTER_STUCK_AFTER_S = 5.0, 1.0
+# A BMC or a PDU may renew its value only every 10 or 20 s, and can give the same one twice.
+_METER_STUCK_AFTER_S, _METER_SCOPES = 30.0, ("node", "meter")
 # Added to a reading's state here. `_STATES` is in the order of Tally's fields.
-_GAP, _STUCK, _JUMPED = 256, 512, 1024
-_STATES = (_GAP, _STUCK, _JUMPED, THROTTLED, POWER_CAPPED, SHARED)
+_GAP, _STUCK, _JUMPED, _HELD = 256, 512, 1024, 2048
+_STATES = (_GAP, _STUCK, _JUMPED, THROTTLED, POWER_CAPPED, SHARED, _HELD)
 
 
 class Tally(NamedTuple):
@@ -22,12 +24,14 @@ class Tally(NamedTuple):
     seconds: float = 0.0  # between samples: none before the first or after the last
     joules: float = 0.0
     samples: float = 0.0
+    changes: float = 0.0  # samples whose power differs from the one before
     gap_s: float = 0.0  # bridged by a straight line
     stuck_s: float = 0.0  # the value had stopped changing
     jumped_s: float = 0.0  # the counter made a step that cannot be real
     throttled_s: float = 0.0
     power_capped_s: float = 0.0
     shared_s: float = 0.0
+    held_s: float = 0.0  # the power had been the same for longer than a device's own sensor keeps one
     busy_s: float = 0.0  # the device ran a kernel
     busy_known_s: float = 0.0
 
@@ -58,7 +62,7 @@ class _Series:
         totals = self._totals
         totals[0] += seconds
         totals[1] += seconds * watts
-        for at, bit in enumerate(_STATES if state else (), 3):
+        for at, bit in enumerate(_STATES if state else (), 4):
             totals[at] += seconds if state & bit else 0
         if state >> BUSY_SHIFT and not state & _GAP:
             totals[-2] += seconds * ((state >> BUSY_SHIFT) - 1) / 100
@@ -83,9 +87,10 @@ class Rejected(NamedTuple):
 class PowerSeries(_Series):
     """The trapezoid rule, with the power interpolated at a window's edges and across impossible readings."""
 
-    def __init__(self, moments: Sequence[float], gap_s: float, possible: PowerRange) -> None:
+    def __init__(self, moments: Sequence[float], gap_s: float, channel: Channel, possible: PowerRange) -> None:
         super().__init__(moments, gap_s)
         self._possible = possible
+        self._stuck_after_s = _METER_STUCK_AFTER_S if channel.scope in _METER_SCOPES else _POWER_STUCK_AFTER_S
         self._rejected_span: tuple[float, float] | None = None  # since the last good reading
         # For each stretch between two moments that has rejections: its end's position, and the first of them.
         self._stretches: list[int] = []
@@ -100,8 +105,10 @@ class PowerSeries(_Series):
         if last is None or watts != last[1]:
             self._changed = moment
         if last is not None:
-            state |= _STUCK * (moment - self._changed > _POWER_STUCK_AFTER_S)
+            age = moment - self._changed
+            state |= _HELD * (age > _POWER_STUCK_AFTER_S) | _STUCK * (age > self._stuck_after_s)
             self._advance(last[0], moment, last[1], watts, state)
+            self._totals[3] += watts != last[1]
         elif self._rejected_span:
             self._hold(self._rejected_span[0], moment, watts)
         self._rejected_span = None

@@ -92,7 +92,9 @@ def windows_of(
     position = {moment: at for at, moment in enumerate(moments)}
     gap_s = max(3 * interval_s, 0.5)
     ranges = [power_range(channel, later_limits.get(channel.name, 0.0)) for channel in channels]
-    series = [(PowerSeries(moments, gap_s, r), CounterSeries(moments, gap_s, c, r)) for c, r in zip(channels, ranges)]
+    series = [
+        (PowerSeries(moments, gap_s, c, r), CounterSeries(moments, gap_s, c, r)) for c, r in zip(channels, ranges)
+    ]
     for moment, *readings in samples:
         for (power, counter), (watts, joules, state) in zip(series, readings):
             if watts is not None:

@@ -99,7 +99,6 @@ class NvmlDriver(Driver):
 
 
 class AmdDriver(Driver):
-    tool = "amd-smi set -g {uuid} -o {watts}"
     _NO_PERM = 10
 
     def __init__(self, uuid: str, command: Sequence[str]) -> None:
@@ -107,10 +106,12 @@ class AmdDriver(Driver):
 
         super().__init__(uuid, command)
         self._amdsmi, self._caps_w = amd_cards.amdsmi, amd_cards.caps_w
-        cards = self._ask(lambda: amd_cards.Cards(Questions(lambda remark: None)))
+        questions = Questions(lambda remark: None)
+        cards = self._ask(lambda: amd_cards.Cards(questions))
         self._handle = next((cards.handles[at] for at, *_ in cards.all if cards.identity(at) == uuid), None)
         if self._handle is None:
             raise NoControl(f"amdsmi has no GPU {uuid}")
+        self.tool = "amd-smi set -g {uuid} -o " + (questions.ask("", amd_cards.limit_syntax) or "{watts}")
 
     def _ask(self, question: Callable[[], Any]) -> Any:
         try:

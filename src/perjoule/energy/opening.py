@@ -21,7 +21,13 @@ class _Attempt(threading.Thread):
         self.method, _, argument = entry.partition(":")
         self.remark: Remark = lambda remark: remarks.append({"method": self.method, **remark})
         self._wanted = Target(
-            argument, config["pid"], config["rank"], config["devices"], self.remark, config["owns_node"]
+            argument,
+            config["pid"],
+            config["rank"],
+            config["devices"],
+            self.remark,
+            config["owns_node"],
+            config["world"],
         )
         self.outcome: Sensor | Exception = TimeoutError(f"no answer within {OPEN_TIMEOUT_S:g} s")
         self.start()

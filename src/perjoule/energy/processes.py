@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 
@@ -51,21 +50,6 @@ def cpu_seconds(pid: int) -> float:
     """User and system time, with that of the children it has waited for."""
     fields = _stat(pid)
     return sum(map(int, fields[11:15])) / _TICKS if fields else 0.0
-
-
-def node_is_shared(gpus: int = 0) -> bool:
-    """Whether Slurm gave this job less than the node's CPUs, or fewer than its `gpus`."""
-    env = os.environ
-    if env.get("SLURM_GPUS_ON_NODE", "").isdecimal() and int(env["SLURM_GPUS_ON_NODE"]) < gpus:
-        return True
-    if not env.get("SLURM_CPUS_ON_NODE", "").isdecimal():
-        return False
-    # Inside a step that is the step's share. The job's reads like 72(x2),36.
-    of_job = [int(count) for count in re.findall(r"(?:^|,)(\d+)", env.get("SLURM_JOB_CPUS_PER_NODE", ""))]
-    granted, threads = max(int(env["SLURM_CPUS_ON_NODE"]), min(of_job, default=0)), os.cpu_count() or 0
-    cores = threads // threads_per_core()
-    # Sites count cores or hardware threads, and some keep an eighth of the threads for the system.
-    return granted < cores or cores < granted < threads * 7 / 8
 
 
 def threads_per_core() -> int:

@@ -118,8 +118,8 @@ def judge(
         use_counter = sound and precise and counter.seconds >= power.seconds - stale_s
 
     used = counter if use_counter else power
-    if not confirmed and power.stuck_s > 0.1 * power.seconds:
-        reasons.append(Reason(POOR, f"stuck sensor: one value for more than {power.stuck_s:.0f} s"))
+    if not confirmed:
+        reasons += _holding_reasons(power)
     if counter.jumped_s:
         text = "the energy counter went backwards or jumped" + (
             ", and its last rate filled the step" if use_counter else ""
@@ -147,6 +147,16 @@ def judge(
         used.power_capped_s,
         100 * used.busy_s / used.busy_known_s if used.busy_known_s > seconds / 2 else None,
     )
+
+
+def _holding_reasons(power: Tally) -> list[Reason]:
+    """Tell a sensor that is stuck from a meter that renews its value slowly."""
+    stuck_s = power.stuck_s if power.changes else power.held_s
+    if stuck_s > 0.1 * power.seconds:
+        return [Reason(POOR, f"stuck sensor: one value for more than {stuck_s:.0f} s")]
+    if power.held_s > 0.1 * power.seconds:
+        return [Reason(FAIR, "slow sensor: it renews its value less often than every 5 s")]
+    return []
 
 
 def _counter_fault(counter: Tally, possible: PowerRange, spans: int) -> str | None:

@@ -6,7 +6,8 @@ from collections import defaultdict
 from typing import NamedTuple, Sequence
 
 from perjoule.energy.channel import ESTIMATED, MEASURED, REPLAY, Channel
-from perjoule.energy.coverage import left_out, likely_mirrors, shared_hardware
+from perjoule.energy.coverage import left_out, shared_hardware
+from perjoule.energy.overlaps import without_overlaps
 from perjoule.energy.quality import FAIR, GOOD, POOR, Figure, Reason, shared_device, worst_grade
 from perjoule.energy.recording import Recording
 from perjoule.energy.scopes import INSIDE
@@ -53,10 +54,15 @@ def add_up(recordings: Sequence[Recording], window: str | None = None, devices: 
     for entry in entries:
         if entry.channel.counted and entry.channel.kind == kind:
             by_host[entry.host].append(entry)
-    counted = [entry for on_host in by_host.values() for entry in _outermost(on_host)]
+    counted: list[Entry] = []
+    holes = [f"{r.host}: {text}" for r in recordings for text in r.missing]
+    for on_host in by_host.values():
+        kept, notes, unsure = without_overlaps(_outermost(on_host))
+        counted += kept
+        reasons += [Reason(FAIR, text) for text in notes]
+        holes += unsure
     chosen = set(map(id, counted))
 
-    holes = [f"{r.host}: {text}" for r in recordings for text in r.missing]
     holes += left_out(recordings, counted)
     unmeasured = dict.fromkeys(r.host for r in recordings if kind and r.host not in by_host)
     holes += [f"{host}: no sensor of the same kind as the others'" for host in unmeasured]
@@ -74,7 +80,6 @@ def add_up(recordings: Sequence[Recording], window: str | None = None, devices: 
         else:
             reasons.append(shared_device(mismatch))
     reasons += map(shared_device, shared_hardware(recordings, entries, counted, devices))
-    reasons += [Reason(POOR, text) for on_host in by_host.values() for text in likely_mirrors(on_host)]
     if len({frozenset(e.channel.scope for e in counted_here) for counted_here in by_host.values()}) > 1:
         reasons.append(Reason(POOR, "the nodes' sensors cover different scopes"))
 

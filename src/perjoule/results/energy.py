@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any, Iterable
 
 from perjoule.core.tables import csv_text
-from perjoule.energy.quality import POOR, Reason
+from perjoule.energy.quality import POOR, Reason, worst_grade
 from perjoule.energy.totals import Entry, Total, add_up
 from perjoule.results.sources import Loaded
 
@@ -58,6 +58,8 @@ def _sensor(entry: Entry, counted: bool) -> dict[str, Any]:
         "throttled_s": figure.throttled_s,
         "power_capped_s": figure.power_capped_s,
         "busy_percent": figure.busy_percent,
+        "complete": figure.complete,
+        "quality": worst_grade(reason.grade for reason in figure.reasons),
         "reasons": [reason.text for reason in figure.reasons],
         **{name: value for name, value in (channel.facts or {}).items() if name != "only_if_read"},
     }

@@ -18,7 +18,11 @@ _LEAST_S = 5.0  # the sensor looks back by up to a second, and so into the warm-
 
 def _busy(total: Total) -> list[float]:
     """Of each GPU. A superchip's may be listed apart, with its module counted."""
-    gpus = (entry for entry in (*total.apart, *total.counted) if entry.channel.scope == "gpu")
+    gpus = (
+        entry
+        for entry in (*total.apart, *total.counted)
+        if entry.channel.scope == "gpu" or entry.channel.method == "rocm"
+    )
     known = {(gpu.host, gpu.channel.device): gpu.figure.busy_percent for gpu in gpus}
     return [] if None in known.values() else [share for share in known.values() if share is not None]
 

@@ -21,6 +21,13 @@ def hosts_of(folder: RunFolder, job: dict[str, Any], records: Sequence[dict[str,
     return named if records and len(records) == records[0]["world"] else allocated(folder) or named
 
 
+def forgotten(folder: RunFolder) -> bool:
+    """Whether Slurm lost the job before it began, as when its controller restarts without its state."""
+    if not folder.ending.exists() or folder.ending.read_text().strip() != "slurm UNKNOWN":
+        return False
+    return not (folder.nodelist.exists() or folder.queue.exists() or folder.rank_files())
+
+
 def never_ran(folder: RunFolder) -> str | None:
     """Why a job that has ended did not begin on its nodes, if it is not their own failure."""
     kind, _, detail = (folder.ending.read_text().strip() if folder.ending.exists() else "").partition(" ")
@@ -30,13 +37,15 @@ def never_ran(folder: RunFolder) -> str | None:
         return f"the job was not started: {detail}"
     if (kind, detail) == ("slurm", "CANCELLED") and not folder.nodelist.exists():
         return "the job was cancelled before it started"
+    if forgotten(folder):
+        return "Slurm forgot the job before it started"
     return None
 
 
 def group_status(folder: RunFolder, job: dict[str, Any]) -> tuple[str, str] | None:
-    """For a job of --each-node, the status and reason that take the place of its ranks'."""
+    """The status and reason that take the place of the ranks', where the job did not run on the nodes it should."""
     if "group" not in job:
-        return None
+        return (FAILED, f"{never_ran(folder)}. `perjoule run --resume` repeats it.") if forgotten(folder) else None
     given, asked = allocated(folder), job["group"]["hosts"]
     if given and set(given) != set(asked):
         return FAILED, f"the job asked for {compress(asked)} and got {compress(given)}. Check the submit command."

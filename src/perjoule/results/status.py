@@ -50,7 +50,9 @@ def run_status(records: Sequence[dict[str, Any]], ranks: int, marker: str, log: 
         return OOM, "Slurm ended the job for its memory. Lower batch_size, or ask for more memory."
     if "DUE TO TIME LIMIT" in log or _SLURM_STATES.get(detail) == TIMEOUT:
         return TIMEOUT, "Slurm ended the job at its time limit. Raise timelimit."
-    if re.search("DUE TO NODE FAILURE", log) or (kind == "slurm" and detail not in _SLURM_STATES):
+    if "DUE TO NODE FAILURE" in log or detail == "NODE_FAIL":
+        return FAILED, "Slurm ended the job because a node failed. `sinfo -R` says which, and why."
+    if kind == "slurm" and detail not in _SLURM_STATES:
         return FAILED, f"the job ended without a word, and Slurm's state for it is {detail}"
     if kind in ("signal", "slurm") or re.search(r"JOB \d+ ON \S+ CANCELLED", log):
         return CANCELLED, "the job was cancelled"

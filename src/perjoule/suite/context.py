@@ -6,6 +6,7 @@ import json
 import math
 import os
 import re
+import shlex
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,10 @@ from perjoule.core.files import write_text
 from perjoule.core.locations import cache_dir
 from perjoule.core.platforms import CPU, PLATFORMS, Platform
 from perjoule.core.workload import Workload
-from perjoule.suite import machine, platform_xml
+from perjoule.suite import machine, platform_xml, slurm
 from perjoule.suite.benchmarks import SHIPPED, find_benchmark, size_parameter
 from perjoule.suite.jube_files import Configuration
+from perjoule.suite.node_size import smallest_share
 from perjoule.suite.sites import BUILT, Site, load_site, site_file
 from perjoule.workloads import WORKLOADS, find
 
@@ -27,8 +29,9 @@ MAX_JOBS = 1000
 PREFIX = "PERJOULE_"
 # These variables are not parameters.
 CONTROLS: tuple[str, ...] = ("site", "cache", "python", "dry_run", "test_data", "owned", "split", "workload_dir")
-CONTROLS += ("each_node", "power_limit_command", "node_power_command")
+CONTROLS += ("each_node", "power_limit_command", "node_power_command", "node_cpus")
 _GENERIC_GPUS = 4
+_GENERIC_CORES = 8  # of a node, where sinfo does not answer
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Context:
     dry_run: bool
     gpus_per_node: int = 0
     each_node: str | None = None  # the host list of --each-node
+    cores_per_gpu: int = 0  # where Slurm gave the cores: a job then takes only those that go with its GPUs
 
     @property
     def workload(self) -> Workload[Any]:
@@ -131,9 +135,14 @@ def decide_from(name: str, tags: list[str], settings: dict[str, str], site_name:
         site,
         devices_per_node=site.devices_per_node
         or (0 if platform.pipelined else len(found) or 1 if local else tagged.devices_per_node or _GENERIC_GPUS),
-        cores_per_node=site.cores_per_node or (machine.cores() if local else 1),
         architecture=site.architecture or tagged.architecture or os.uname().machine,
     )
+    gpus = site.devices_per_node if platform.accelerator and not platform.pipelined else 0
+    share = None if local or site.cores_per_node else _cores_from_slurm(site, settings, gpus)
+    if share:
+        site = replace(site, cores_per_node=share * (gpus or 1))
+    elif not site.cores_per_node:
+        site = replace(site, cores_per_node=machine.cores() if local else _GENERIC_CORES)
     builds_image = "container" in tags
     return Context(
         name,
@@ -150,8 +159,20 @@ def decide_from(name: str, tags: list[str], settings: dict[str, str], site_name:
         os.getcwd(),
         source_commit(),
         bool(os.environ.get("PERJOULE_DRY_RUN")),
-        site.devices_per_node if platform.accelerator and not platform.pipelined else 0,
+        gpus,
+        cores_per_gpu=share if share and gpus else 0,
     )
+
+
+def _cores_from_slurm(site: Site, settings: dict[str, str], gpus: int) -> int | None:
+    """The cores for each GPU, or for a node if the job has none. It asks about the nodes that the jobs can get."""
+    settings = {**site.parameters, **settings}
+    queue = settings.get("queue", site.queue)
+    options = [f"--partition={shlex.quote(queue.replace(' ', ''))}"] if queue else []
+    lines = [f"#SBATCH {option}" for option in [*options, *site.sbatch_options]]
+    script = "\n".join([*lines, settings.get("additional_job_config", "")])
+    resource = re.sub(r":\d+$", "", settings.get("gres") or site.gpu_resource)
+    return smallest_share(slurm.request_of(script, settings.get("submit", "").split()), gpus, resource)
 
 
 def _check_tags(tags: list[str], workload: Workload[Any], suite: Path) -> None:

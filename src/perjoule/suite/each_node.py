@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from perjoule.core.hostlist import compress, expand
 from perjoule.suite import slurm
 from perjoule.suite.benchmarks import SELFTEST, TUNERS
 from perjoule.suite.context import Context
+from perjoule.suite.node_filter import barred_nodes
 from perjoule.suite.nodes import Cluster, read_cluster
 from perjoule.suite.plan import Planned, Planner, slot_of
 
@@ -71,23 +72,24 @@ def multiplied(run: Path, context: Context, planner: Planner, settings: list[Pla
             "Split the host list, or sweep less."
         )
     planned = []
-    for number, (setting, group, queues) in enumerate(work):
+    for number, (setting, group, about) in enumerate(work):
         entry = planner(context, setting.job.parameters, slot_of(run, context, number)._replace(hosts=group.hosts))
         record: dict[str, Any] = {**entry.record, "workpackage": setting.number}
         record["labels"] = {**record["labels"], "round": group.round}
-        record["group"] = {"hosts": group.hosts, "borrowed": group.borrowed, "queues": queues}
+        record["group"] = {"hosts": group.hosts, "borrowed": group.borrowed, **about}
         planned.append(entry._replace(record=record, summary=f"{compress(group.hosts)}: {entry.summary}"))
     return planned
 
 
 def _groups_of(
     context: Context, setting: Planned, clusters: Callable[[tuple[str, ...]], Cluster | None]
-) -> Iterator[tuple[Group, list[str]]]:
+) -> list[tuple[Group, dict[str, Any]]]:
+    """Each group, with its queues and the reasons why the job's options bar any of its nodes."""
     assert context.each_node
-    submission = (setting.script, setting.record["submit"])
-    cluster, size = clusters(slurm.asked_clusters(*submission)), setting.job.count("nodes")
+    request = slurm.request_of(setting.script, setting.record["submit"])
+    cluster, size = clusters(request.clusters), setting.job.count("nodes")
     listed = None if context.each_node == WHOLE_QUEUE else expand(context.each_node)
-    queues = (slurm.asked_queue(*submission) or (cluster.default_queue if cluster else "")).split(",")
+    queues = (request.queue or (cluster.default_queue if cluster else "")).split(",")
     if cluster:
         hosts = checked_hosts(listed, queues, cluster)
     elif listed and context.dry_run:
@@ -98,8 +100,12 @@ def _groups_of(
         raise InputError(
             f"the job takes {size} nodes, and {compress(hosts)} has {len(hosts)}. Name more, or lower nodes."
         )
-    unusable = [host for host in hosts if cluster and cluster.obstacle(host, queues)]
-    return ((group, queues) for group in groups(hosts, size, unusable))
+    barred = barred_nodes(hosts, request)
+    unusable = [host for host in hosts if host in barred or (cluster and cluster.obstacle(host, queues))]
+    return [
+        (group, {"queues": queues, "barred": [barred[host] for host in group.hosts if host in barred]})
+        for group in groups(hosts, size, unusable)
+    ]
 
 
 def checked_hosts(listed: list[str] | None, queues: list[str], cluster: Cluster) -> list[str]:

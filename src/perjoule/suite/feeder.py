@@ -20,6 +20,8 @@ from perjoule.suite.nodes import Cluster, read_cluster
 
 WAIT_MINUTES = 60.0
 HELD = slurm.State("HELD", "for room in the queue")
+# Slurm's reasons for a job whose nodes are in someone else's reservation, or will be before it could end.
+_RESERVED = ("ReqNodeNotAvail", "Reservation")
 
 
 def held_jobs(folders: Sequence[RunFolder]) -> list[RunFolder]:
@@ -36,7 +38,8 @@ class Feeder:
         self._run, self._limit, self._minutes = run, limit, wait_minutes
         self._exported = exported_parameters(run)
         self._record = functools.cache(lambda folder: read_record(folder.job, "job"))
-        self._options = functools.cache(self._cluster_options)
+        self._request = functools.cache(self._read_request)
+        self._reserved: dict[RunFolder, list[str]] = {}  # the states of a job's nodes when Slurm gave such a reason
         self._complaint = ""
         self._active_at, self._left = time.monotonic(), 0
         self.submitted = 0  # by the latest call
@@ -46,9 +49,13 @@ class Feeder:
         folders = job_folders(self._run)
         waiting = {**slurm.poll(folders), **dict.fromkeys(held_jobs(folders), HELD)}
         clusters = functools.cache(read_cluster)
-        seen = {f: clusters(self._options(f)) for f, state in waiting.items() if state.name in ("PENDING", HELD.name)}
+        seen = {
+            f: clusters(self._request(f).clusters)
+            for f, state in waiting.items()
+            if state.name in ("PENDING", HELD.name)
+        }
         self._give_up({f: why for f, cluster in seen.items() if (why := self._obstacles(f, cluster))}, waiting)
-        idle = {folder for folder, cluster in seen.items() if cluster and cluster.idle(self._hosts(folder))}
+        idle = {folder for folder, cluster in seen.items() if cluster and self._can_start(folder, cluster, waiting)}
         self._submit(waiting, idle)
         return {folder: state for folder, state in waiting.items() if not folder.ending.exists()}
 
@@ -61,6 +68,17 @@ class Feeder:
         elif time.monotonic() > self._active_at + 60 * self._minutes:
             self._give_up({folder: self._late(folder, state) for folder, state in still.items()}, waiting)
         return waiting
+
+    def _can_start(self, folder: RunFolder, cluster: Cluster, waiting: dict[RunFolder, slurm.State]) -> bool:
+        """Whether the job's nodes are idle. Those that Slurm withheld from it are not, until their state changes."""
+        hosts = self._hosts(folder)
+        if folder not in waiting or not cluster.idle(hosts, bool(self._request(folder).reservation)):
+            self._reserved.pop(folder, None)
+            return False
+        states = [cluster.nodes[host].state for host in hosts]
+        if waiting[folder].reason.startswith(_RESERVED):
+            self._reserved[folder] = states
+        return self._reserved.get(folder) != states
 
     def _submit(self, waiting: dict[RunFolder, slurm.State], idle: set[RunFolder]) -> None:
         """Jobs that can start go first, and take the places of jobs that wait for busy nodes."""
@@ -90,7 +108,7 @@ class Feeder:
     def _obstacles(self, folder: RunFolder, cluster: Cluster | None) -> str:
         group: dict[str, Any] = self._record(folder)["group"]
         found = [cluster.obstacle(host, group["queues"]) for host in group["hosts"]] if cluster else []
-        return "; ".join(filter(None, found))
+        return "; ".join(filter(None, [*group.get("barred", ()), *found]))
 
     def _late(self, folder: RunFolder, state: slurm.State) -> str:
         why = f"Slurm's reason is {state.reason}" if state != HELD else self._complaint or "the queue had no room"
@@ -99,5 +117,5 @@ class Feeder:
     def _hosts(self, folder: RunFolder) -> list[str]:
         return self._record(folder)["group"]["hosts"]
 
-    def _cluster_options(self, folder: RunFolder) -> tuple[str, ...]:
-        return slurm.asked_clusters(folder.script.read_text(encoding="utf-8"), self._record(folder)["submit"])
+    def _read_request(self, folder: RunFolder) -> slurm.Request:
+        return slurm.request_of(folder.script.read_text(encoding="utf-8"), self._record(folder)["submit"])

@@ -22,6 +22,8 @@ from perjoule.prepare.download import download
 OLDEST = (2, 5, 1)
 RELEASE = "2.7.1"
 RELEASE_URL = f"https://apps.fz-juelich.de/jsc/jube/download.php?version={RELEASE}"
+# The digest that Spack's recipe for JUBE has for this release.
+RELEASE_SHA256 = "fe8b505a8bf224d785df665af134a1e69063d34d1a7214700d8c7325fef9ecfc"
 _REMEDY = "Install JUBE 2.5.1 or newer, from github.com/FZJ-JSC/JUBE, and put `jube` on PATH."
 _PACKAGES = ("jube", "jube2")  # its name from 2.7 on, and before
 
@@ -69,7 +71,7 @@ def require_jube() -> Jube:
             _say(f"using JUBE {found.version} from this system's package")
             return found
         _say(f"downloading JUBE {RELEASE} from {RELEASE_URL}")
-        found = install(from_release(RELEASE_URL, Path(scratch)), place)
+        found = install(from_release(RELEASE_URL, RELEASE_SHA256, Path(scratch)), place)
     if not found or found.version != RELEASE:
         launcher.unlink(missing_ok=True)
         raise InputError(f"the download did not give a working JUBE {RELEASE}. {_REMEDY}")
@@ -101,10 +103,10 @@ def from_debian(scratch: Path, apt_options: Sequence[str] = ()) -> Path | None:
     return next((path.parent for path in scratch.glob("debian/usr/lib/python3/*/jube*/main.py")), None)
 
 
-def from_release(url: str, scratch: Path) -> Path:
+def from_release(url: str, sha256: str, scratch: Path) -> Path:
     """Only the regular files of the Python package are taken from the archive."""
     archive = scratch / "jube.tar.gz"
-    download(url, archive, _REMEDY)
+    download(url, archive, _REMEDY, sha256=sha256)
     try:
         with tarfile.open(archive) as tar:
             for member in tar:

@@ -16,9 +16,10 @@ class Node(NamedTuple):
     state: str  # as sinfo gives it, with its flags: `idle~`, `down*`
     reason: str
 
-    @property
-    def idle(self) -> bool:
-        return self.state.startswith(("idle", "maint", "reserved")) and "*" not in self.state
+    def idle(self, in_reservation: bool) -> bool:
+        """Whether a job could start here now. A reserved node takes only the jobs of a reservation."""
+        states = ("idle", "maint", "reserved") if in_reservation else ("idle",)
+        return self.state.startswith(states) and "*" not in self.state
 
 
 class Cluster(NamedTuple):
@@ -35,23 +36,19 @@ class Cluster(NamedTuple):
             return f"{name} is not in the queue {' or '.join(queues)}"
         if not node.state.startswith(_OUT_OF_SERVICE):
             return None
-        return f"{name} is {node.state.rstrip('*~#!%$@^-+')}" + f" ({node.reason})" * (node.reason not in ("", "none"))
+        state = f"{name} is {node.state.rstrip('*~#!%$@^-+')}"
+        return state if node.reason in ("", "none") else f"{state} ({node.reason})"
 
-    def idle(self, names: Sequence[str]) -> bool:
-        return all(name in self.nodes and self.nodes[name].idle for name in names)
+    def idle(self, names: Sequence[str], in_reservation: bool) -> bool:
+        return all(name in self.nodes and self.nodes[name].idle(in_reservation) for name in names)
 
 
 def read_cluster(options: Sequence[str] = ()) -> Cluster | None:
-    """None if sinfo does not answer. It prints a line for each node in each queue, and stars the default queue."""
-    listed = slurm.ask("sinfo", "--noheader", "--all", "--Node", "--format=%N|%P|%T|%E", *options)
-    if listed is None or listed.returncode:
-        return None
+    """None if sinfo does not answer. It stars the default queue."""
     nodes: dict[str, Node] = {}
     default = ""
-    for line in listed.stdout.splitlines():
-        if line.count("|") >= 3:
-            name, queue, state, reason = (field.strip() for field in line.split("|", 3))
-            default = queue[:-1] if queue.endswith("*") else default
-            earlier = nodes[name].queues if name in nodes else frozenset()
-            nodes[name] = Node(earlier | {queue.removesuffix("*")}, state.lower(), reason)
+    for name, queue, state, reason in slurm.node_fields("%N|%P|%T|%E", options):
+        default = queue[:-1] if queue.endswith("*") else default
+        earlier = nodes[name].queues if name in nodes else frozenset()
+        nodes[name] = Node(earlier | {queue.removesuffix("*")}, state.lower(), reason)
     return Cluster(nodes, default) if nodes else None

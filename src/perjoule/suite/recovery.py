@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 from perjoule.core.errors import InputError, is_disk_full
 from perjoule.core.files import read_record, write_text
 from perjoule.core.run_folder import CANCELLED, SAYS_DISK_FULL, UNTESTED, RunFolder
-from perjoule.results.hosts import never_ran
+from perjoule.results.hosts import forgotten, never_ran
 from perjoule.results.status import log_tail, run_status
 from perjoule.suite import parts
 from perjoule.suite.jube_files import FIRST_STATE, STATE, job_folders, stored_workpackages
@@ -52,7 +52,9 @@ def _is_spoiled(folder: RunFolder) -> bool:
 
 
 def _is_missing(folder: RunFolder) -> bool:
-    """Whether a job of --each-node has left its nodes untested. One that failed has found something, and stands."""
+    """Whether Slurm forgot a job, or one of --each-node left its nodes untested. One that failed stands."""
+    if forgotten(folder):
+        return True
     if not folder.ending.exists() or not folder.job.exists() or "group" not in read_record(folder.job, "job"):
         return False
     if folder.result.exists():

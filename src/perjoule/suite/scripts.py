@@ -15,6 +15,7 @@ from perjoule.core.flags import to_flags
 from perjoule.core.hostlist import compress
 from perjoule.core.locations import cache_dir
 from perjoule.core.run_folder import RunFolder, power_file_name
+from perjoule.energy.sharing import NODE_CPUS
 from perjoule.suite import slurm
 from perjoule.suite.benchmarks import find_benchmark
 from perjoule.suite.context import Context
@@ -32,8 +33,9 @@ _MPI_LAUNCHERS = ("mpiexec", "mpirun")
 _FIND_APPTAINER = (
     "apptainer=apptainer; type apptainer &> /dev/null || ! type singularity &> /dev/null || apptainer=singularity"
 )
-_FIND_IPUOF = """ipuof=()
-for path in "$IPUOF_CONFIG_PATH" /etc/ipuof.conf.d; do [ ! -e "$path" ] || ipuof+=(--bind "$path"); done"""
+_FIND_HOST_PATHS = """host_paths=()
+for path in {}; do [ ! -e "$path" ] || host_paths+=(--bind "$path"); done"""
+_NODE_CPUS = 'sinfo --noheader --all --Node --nodes="$SLURM_JOB_NODELIST" --format=%c | sort -n | tail -n 1'
 
 
 def scheduler_of(context: Context) -> str:
@@ -82,7 +84,8 @@ def _launched_script(context: Context, job: Job, slot: Slot, command: str, setup
 
 def benchmark_script(context: Context, job: Job, slot: Slot) -> str:
     flags = [*to_flags(job.spec), ["--out", str(slot.folder.path)], *_cache_flags(context)]
-    flags += [["--compile-only"]] * job.compile_only
+    if job.compile_only:
+        flags.append(["--compile-only"])
     command = _CONTINUED.join([*_trainer(context, job, slot.code), *map(shlex.join, flags), '--deadline "$deadline"'])
     notes = [f"echo {shlex.quote('perjoule: ' + note)}" for note in job.notes]
     return _launched_script(context, job, slot, command, [*notes, *_setup(context, job)])
@@ -186,7 +189,14 @@ def _environment(context: Context, job: Job, keep_ranks: bool) -> list[str]:
 
 def _setup(context: Context, job: Job, keep_ranks: bool = False) -> list[str]:
     lines = [*_modules(context), *_environment(context, job, keep_ranks), job.parameters.get("preprocess", "")]
-    return [*lines, _FIND_APPTAINER, *[_FIND_IPUOF] * context.platform.pipelined] if job.image else lines
+    if not job.image:
+        return lines
+    lines.append(_FIND_APPTAINER)
+    if paths := context.platform.host_paths:
+        lines.append(_FIND_HOST_PATHS.format(" ".join(f'"{path}"' for path in paths)))
+    if context.site.scheduler == "slurm":
+        lines.append(f"export {NODE_CPUS}=$({_NODE_CPUS})")
+    return lines
 
 
 def compile_cache() -> Path:
@@ -220,7 +230,7 @@ def _container(context: Context, job: Job, run: Path) -> str:
             raise InputError(f"Apptainer cannot bind {path}, for its comma or colon. Use another folder.")
     binds = [word for bind in [*map(str, folders), *context.site.binds] for word in ("--bind", bind)]
     options = _split(context.site.container_options, "container_options")
-    ipuof = ['"${ipuof[@]}"'] if context.platform.pipelined else []
+    found = ['"${host_paths[@]}"'] if context.platform.host_paths else []
     return " ".join(
-        ["$apptainer exec", *ipuof, shlex.join([*context.platform.container_flags, *binds, *options, str(job.image)])]
+        ["$apptainer exec", *found, shlex.join([*context.platform.container_flags, *binds, *options, str(job.image)])]
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import shlex
 import subprocess
 import time
 from collections import defaultdict
@@ -28,10 +29,8 @@ _OVERRIDES = {
 }
 # The request may have reached the controller, and only the answer been lost.
 _NO_ANSWER = re.compile(r"timed out|Zero Bytes|Connection reset|(send|receive) failure|Unexpected m", re.IGNORECASE)
-_CLUSTERS_OPTION = re.compile(r"""(?:^|\s)(?:--clusters?[= ]|-M ?)["']?([\w.,-]+)""")
-_QUEUE_OPTION = re.compile(r"""(?:^|\s)(?:--partition[= ]|-p ?)["']?([\w.,+-]+)""")
-# A limit on the queued jobs of a user, an account or a QOS, and then the controller's own MaxJobCount.
-_QUEUE_IS_FULL = re.compile(r"MaxSubmit|GrpSubmit|Resource temporarily unavailable")
+# A limit on the queued jobs of a user, an account or a QOS, and then the controller's own, in new and old words.
+_QUEUE_IS_FULL = re.compile(r"MaxSubmit|GrpSubmit|MaxJobCount|Resource temporarily unavailable")
 # How long after a lost answer a busy controller may still take the job up.
 LATE_ARRIVAL_S = 120
 
@@ -39,6 +38,16 @@ LATE_ARRIVAL_S = 120
 class State(NamedTuple):
     name: str
     reason: str = ""
+
+
+class Request(NamedTuple):
+    """Those of a job's sbatch options that decide which nodes it can have. One that is not given is empty."""
+
+    clusters: tuple[str, ...]  # as options for Slurm's other commands
+    queue: str
+    exclude: str
+    constraint: str
+    reservation: str
 
 
 def comment(folder: Path) -> str:
@@ -92,23 +101,47 @@ def cluster_options(folder: RunFolder) -> tuple[str, ...]:
         return (f"--clusters={folder.cluster.read_text().strip()}",)
     if not folder.unanswered.exists():
         return ()
-    return asked_clusters(folder.script.read_text(encoding="utf-8"), read_record(folder.job, "job")["submit"])
+    return request_of(folder.script.read_text(encoding="utf-8"), read_record(folder.job, "job")["submit"]).clusters
 
 
-def _asked(option: re.Pattern[str], variable: str, script: str, submit: Sequence[str]) -> str | None:
-    directives = [line for line in script.splitlines() if line.startswith("#SBATCH")]
-    asked = option.findall(" ".join([*directives, *submit]))
-    return asked[-1] if asked else os.environ.get(variable)
+def request_of(script: str, submit: Sequence[str]) -> Request:
+    """What sbatch is asked for. Its command line beats its variables, and those beat the script's lines."""
+    directives = [word for line in script.splitlines() if line.startswith("#SBATCH") for word in _split(line)]
+
+    def value(name: str, letter: str = "") -> str:
+        variable = os.environ.get(f"SBATCH_{name.upper()}")
+        if name == "exclude" or (name in _OVERRIDES and f"#SBATCH --{name}=" in script):
+            variable = None  # sbatch has none, or is not shown it
+        return _option(submit[1:], name, letter) or variable or _option(directives, name, letter)
+
+    clusters = value("clusters", "M") or value("cluster")
+    return Request(
+        (f"--clusters={clusters}",) if clusters else (),
+        value("partition", "p"),
+        value("exclude", "x"),
+        value("constraint", "C"),
+        value("reservation"),
+    )
 
 
-def asked_clusters(script: str, submit: Sequence[str]) -> tuple[str, ...]:
-    """As options for Slurm's other commands."""
-    clusters = _asked(_CLUSTERS_OPTION, "SBATCH_CLUSTERS", script, submit)
-    return (f"--clusters={clusters}",) if clusters else ()
+def _split(directive: str) -> list[str]:
+    try:
+        return shlex.split(directive.removeprefix("#SBATCH"), comments=True)
+    except ValueError:  # sbatch will say so
+        return []
 
 
-def asked_queue(script: str, submit: Sequence[str]) -> str | None:
-    return _asked(_QUEUE_OPTION, "SBATCH_PARTITION", script, submit)
+def _option(argv: Sequence[str], name: str, letter: str) -> str:
+    """The last value of an option, written as `--name=V`, `--name V`, `-l V` or `-lV`."""
+    found = ""
+    for word, following in zip(argv, [*argv[1:], ""], strict=False):
+        if word == f"--{name}" or (letter and word == f"-{letter}"):
+            found = following
+        elif word.startswith(f"--{name}="):
+            found = word.partition("=")[2]
+        elif letter and word.startswith(f"-{letter}"):
+            found = word[2:]
+    return found
 
 
 def _find_again(folder: RunFolder) -> None:
@@ -139,6 +172,16 @@ def ask(*command: str) -> subprocess.CompletedProcess[str] | None:
         return subprocess.run(command, env=env, capture_output=True, text=True, errors="replace", timeout=120)
     except (OSError, subprocess.TimeoutExpired):
         return None
+
+
+def node_fields(fields: str, clusters: Sequence[str] = ()) -> list[list[str]]:
+    """A row for each node in each queue, in a format of sinfo's such as `%N|%P`. Empty if sinfo does not answer."""
+    listed = ask("sinfo", "--noheader", "--all", "--Node", f"--format={fields}", *clusters)
+    if listed is None or listed.returncode:
+        return []
+    bars = fields.count("|")
+    lines = [line for line in listed.stdout.splitlines() if line.count("|") >= bars]
+    return [[field.strip() for field in line.split("|", bars)] for line in lines]
 
 
 def states(ids: Sequence[str], options: Sequence[str] = ()) -> dict[str, State]:

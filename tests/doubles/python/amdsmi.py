@@ -1,10 +1,11 @@
-"""A stand-in for ROCm's amdsmi, with the keys, units, sentinels and errors of its releases 6.0, 6.2 and 7.0.
+"""A stand-in for ROCm's amdsmi, with the keys, units, sentinels and errors of its releases 6.0 to 7.12.
 
-Checked against the Python package 7.0.2, and against the C++ and Python sources of 6.0 to 6.2.
+Checked against the Python package 7.0.2, and against the C++ and Python sources of 6.0 to 6.2. Release 7.12
+follows the description of its change to `hip_uuid` and `asic_serial`.
 
 FAKE_AMDSMI is JSON:
   watts       for each device a number, null for "no value", or "unsupported"
-  release     6.0, 6.2 or 7.0; by default 7.0 if `hip` is given, else 6.2
+  release     6.0, 6.2, 7.0, 7.2 or "7.12"; by default 7.0 if `hip` is given, else 6.2
   hip         HIP's number for each device
   old         an MI200, which has the average power only; else an MI300, which has the current power only
   model       the PCI device id; by default an MI250's if a device gives no power
@@ -12,6 +13,8 @@ FAKE_AMDSMI is JSON:
   frozen      the counter stands still
   faults      by function name, the status code that it fails with
   serial      the first device's serial number; 0: no device has one
+  busy        for each device the percentage of time in which it works, or null for "no value"
+  users       a file of JSON, read at each call: for each device a list of [process id, bytes of its memory]
   limits      a folder that keeps the power limits, and in N.log lists those that device N was given
   root        whether this user may set them; by default, if there is that folder
 """
@@ -28,7 +31,8 @@ if "FAKE_AMDSMI" not in os.environ:
     print("Unable to find libamd_smi.so library")  # as the real package does where ROCm is not installed
     raise KeyError("libamd_smi.so")
 _SETUP = json.loads(os.environ["FAKE_AMDSMI"])
-_RELEASE = _SETUP.get("release", 7.0 if "hip" in _SETUP else 6.2)
+_RELEASE = tuple(map(int, str(_SETUP.get("release", 7.0 if "hip" in _SETUP else 6.2)).split(".")))
+_LIBRARY = {(6, 0): (4, 2, 0), (6, 2): (6, 2, 0), (7, 0): (26, 0, 0), (7, 2): (26, 2, 1), (7, 12): (26, 3, 0)}
 _WATTS = _SETUP["watts"]
 _HAS_SILENT = not all(isinstance(watts, (int, float)) and watts for watts in _WATTS)
 _MODEL = _SETUP.get("model", 0x740C if _HAS_SILENT else 0x740F if _SETUP.get("old") else 0x74A1)
@@ -93,6 +97,17 @@ def _serial(index):
     return _SERIAL and _SERIAL + index // _SETUP.get("partitions", 1)
 
 
+def _hip_id(index):
+    """From 7.12 on this is the compute driver's id, which each partition has of its own."""
+    partition = index % _SETUP.get("partitions", 1) if _RELEASE >= (7, 12) else 0
+    return _SERIAL and _serial(index) ^ partition << 52
+
+
+def amdsmi_get_lib_version():
+    version = dict(zip(("major", "minor", "release"), _LIBRARY[_RELEASE]), build="")
+    return version if _RELEASE >= (7, 0) else {"year": 23 if _RELEASE == (6, 0) else 24, **version}
+
+
 def amdsmi_init():
     _initialised.append(True)
 
@@ -116,9 +131,15 @@ def amdsmi_get_gpu_device_bdf(index):
 
 @_takes_handle
 def amdsmi_get_gpu_asic_info(index):
-    serial = f"0x{_serial(index):016X}" if _SERIAL else "N/A"
+    has_serial = _SERIAL and not (_RELEASE >= (7, 12) and index % _SETUP.get("partitions", 1))
+    lacking = "0xFFFFFFFFFFFFFFFF" if _RELEASE >= (7, 0) else "N/A"
+    serial = f"0x{_serial(index):016X}" if has_serial else lacking
     # Where the driver has no name, the id stands for it.
-    return {"market_name": hex(_MODEL), "device_id": hex(_MODEL) if _RELEASE >= 6.2 else _MODEL, "asic_serial": serial}
+    return {
+        "market_name": hex(_MODEL),
+        "device_id": hex(_MODEL) if _RELEASE >= (6, 2) else _MODEL,
+        "asic_serial": serial,
+    }
 
 
 @_takes_handle
@@ -127,20 +148,20 @@ def amdsmi_get_power_info(index):
     if _power(index) is not None:
         is_mi200 = _SETUP.get("old") or _MODEL < 0x74A0
         info["average_socket_power" if is_mi200 else "current_socket_power"] = int(_power(index))
-    return {key: "N/A" if value == 0xFFFF and _RELEASE >= 6.2 else value for key, value in info.items()}
+    return {key: "N/A" if value == 0xFFFF and _RELEASE >= (6, 2) else value for key, value in info.items()}
 
 
 @_takes_handle
 def amdsmi_get_energy_count(index):
     seconds = 1000 if _SETUP.get("frozen") else time.monotonic()
     count = int(_joules(index, seconds) * 1e6 / _RESOLUTION)
-    key = "energy_accumulator" if _RELEASE > 6.2 else "power"
+    key = "energy_accumulator" if _RELEASE > (6, 2) else "power"
     return {key: count, "counter_resolution": _RESOLUTION, "timestamp": time.monotonic_ns()}
 
 
 @_takes_handle
 def amdsmi_get_power_cap_info(index):
-    unit = 10**6 if _RELEASE == 6.0 else 1
+    unit = 10**6 if _RELEASE == (6, 0) else 1
     cap, most = (_cap(index)[0] // unit, _CAP_W * 10**6 // unit) if _power(index) else (0, 0)
     return {"power_cap": cap, "default_power_cap": most, "dpm_cap": 1, "min_power_cap": 0, "max_power_cap": most}
 
@@ -162,11 +183,50 @@ def amdsmi_set_power_cap(index, sensor_ind, cap):
         print(cap // 10**6, file=log)
 
 
-if _RELEASE >= 7.0:
+@_takes_handle
+def amdsmi_get_gpu_activity(index):
+    if index % _SETUP.get("partitions", 1):
+        raise AmdSmiLibraryException(2)
+    percent = _SETUP["busy"][index] if "busy" in _SETUP else None
+    lacking = "N/A" if _RELEASE >= (6, 2) else 0xFFFF
+    return {"gfx_activity": lacking if percent is None else percent, "umc_activity": lacking, "mm_activity": lacking}
+
+
+def _processes(index):
+    file = Path(_SETUP.get("users", ""))
+    listed = json.loads(file.read_text())[index] if file.is_file() else []
+    return [
+        {
+            "name": "N/A",
+            "pid": pid,
+            "mem": size + 2**21,
+            "engine_usage": {"gfx": 0, "enc": 0},
+            "memory_usage": {"gtt_mem": 2**21, "cpu_mem": 0, "vram_mem": size},
+        }
+        for pid, size in listed
+    ]
+
+
+@_takes_handle
+def amdsmi_get_gpu_process_list(index):
+    processes = _processes(index)
+    return [ctypes.c_uint32(process["pid"]) for process in processes] if _RELEASE == (6, 0) else processes
+
+
+if _RELEASE == (6, 0):
+
+    @_takes_handle
+    def amdsmi_get_gpu_process_info(index, process):
+        if not isinstance(process, ctypes.c_uint32):
+            raise AmdSmiParameterException("Invalid parameter")
+        return next(found for found in _processes(index) if found["pid"] == process.value)
+
+
+if _RELEASE >= (7, 0):
 
     @_takes_handle
     def amdsmi_get_gpu_enumeration_info(index):
-        return {"hip_id": _SETUP.get("hip", range(len(_WATTS)))[index], "hip_uuid": f"GPU-{_serial(index):016x}"}
+        return {"hip_id": _SETUP.get("hip", range(len(_WATTS)))[index], "hip_uuid": f"GPU-{_hip_id(index):016x}"}
 
     @_takes_handle
     def amdsmi_get_gpu_kfd_info(index):

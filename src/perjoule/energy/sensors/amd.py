@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from statistics import fmean
+from typing import Any, Callable
 
-from perjoule.energy.channel import SHARED, Channel, Reading, SensorAbsent, Target
-from perjoule.energy.processes import node_is_shared
-from perjoule.energy.questions import Questions
-from perjoule.energy.sensors.amd_cards import Cards, caps_w, is_lacking, joules, watts
+from perjoule.energy.channel import BUSY_SHIFT, SHARED, Channel, Reading, SensorAbsent, Target
+from perjoule.energy.questions import Questions, SlowQuestions
+from perjoule.energy.sensors.amd_cards import Cards, busy_percent, caps_w, is_lacking, joules, users, watts
 from perjoule.energy.sensors.visible import unidentified
+from perjoule.energy.sharing import has_strangers, node_is_shared
 
 
 class AmdSensor:
@@ -20,9 +22,11 @@ class AmdSensor:
         ours = [card for card in self.cards.all if set(card).intersection(self.devices)]
         if not ours:
             raise SensorAbsent("no AMD GPU is visible to this process")
-        self._sensing = [self.cards.handles[card[0]] for card in ours]
+        self._ours = ours
         self.channels = [self._channel(card) for card in ours]
-        self._states = [SHARED * (channel.scope == "module" and node_is_shared()) for channel in self.channels]
+        self._shares_cpus = [channel.scope == "module" and node_is_shared() for channel in self.channels]
+        self._has_strangers = [False] * len(ours)
+        self._users = SlowQuestions(self._questions, "the GPU's other users", self._renew_users)
 
     def _channel(self, card: list[int]) -> Channel:
         cards, at = self.cards, card[0]
@@ -42,9 +46,28 @@ class AmdSensor:
             owned=[part for part, device in enumerate(card) if device in self.devices] if covers > 1 else None,
         )
 
-    def _reading(self, handle: Any, state: int) -> Reading:
+    def _of_devices(self, about: str, read: Callable[[Any], Any], card: list[int]) -> list[Any]:
+        """The answers of those of a card's devices that give one."""
+        handles = (self.cards.handles[at] for at in card)
+        answers = [self._questions.ask(about, partial(read, handle), optional=True) for handle in handles]
+        return [answer for answer in answers if answer is not None]
+
+    def _renew_users(self) -> None:
+        for position, card in enumerate(self._ours):
+            pids = set().union(*self._of_devices("the GPU's other users", users, card))
+            self._has_strangers[position] = has_strangers(pids, self._target)
+
+    def _reading(self, card: list[int], shared: bool) -> Reading:
+        handle, state = self.cards.handles[card[0]], SHARED if shared else 0
         power = self._questions.ask("the power", lambda: watts(handle))
-        return power, self._questions.ask("the energy counter", lambda: joules(handle), optional=True), state
+        counter = self._questions.ask("the energy counter", lambda: joules(handle), optional=True)
+        if busy := self._of_devices("the busy time", busy_percent, card):
+            state |= round(fmean(busy)) + 1 << BUSY_SHIFT
+        return power, counter, state
 
     def read(self) -> list[Reading]:
-        return [self._reading(handle, state) for handle, state in zip(self._sensing, self._states)]
+        self._users.watch()
+        return [
+            self._reading(card, shares_cpus or strangers)
+            for card, shares_cpus, strangers in zip(self._ours, self._shares_cpus, self._has_strangers)
+        ]

@@ -23,14 +23,23 @@ except AttributeError as error:
 _NOT_SUPPORTED = 2
 # Where a model lacks a value, amdsmi 6.0 gives all ones, and later releases the text `N/A`.
 _NO_VALUE = (0xFFFF, 0xFFFF_FFFF)
-# By PCI id. amdsmi's own names differ between releases, and may be only that id.
+_NO_SERIAL = 2**64 - 1  # from amdsmi 7.0 on; earlier releases give no text
+# By PCI id, as in libdrm's list. amdsmi's own name may be only that id, or `AMD Radeon Graphics`.
 _MODELS = {
     0x7408: "MI250X",
     0x740C: "MI250X/MI250",
     0x740F: "MI210",
     0x74A0: "MI300A",
     0x74A1: "MI300X",
+    0x74A2: "MI308X",
     0x74A5: "MI325X",
+    0x74A9: "MI300X HF",
+    0x74B5: "MI300X VF",
+    0x74BD: "MI300X HF",
+    0x75A0: "MI350X",
+    0x75A3: "MI355X",
+    0x75B0: "MI350X VF",
+    0x75B3: "MI355X VF",
 }
 
 
@@ -53,6 +62,31 @@ def joules(handle: Any) -> float:
     return counter.get("energy_accumulator", counter.get("power")) * counter["counter_resolution"] / 1e6
 
 
+def busy_percent(handle: Any) -> int | None:
+    percent = amdsmi.amdsmi_get_gpu_activity(handle)["gfx_activity"]
+    return percent if isinstance(percent, int) and percent <= 100 else None
+
+
+def users(handle: Any) -> set[int]:
+    """The processes that hold memory on a device. The list can also have those that only opened the driver."""
+    pids = set()
+    for process in amdsmi.amdsmi_get_gpu_process_list(handle):
+        if not isinstance(process, dict):  # release 6.0 lists handles
+            process = amdsmi.amdsmi_get_gpu_process_info(handle, process)
+        if process["memory_usage"]["vram_mem"] not in (0, "N/A"):
+            pids.add(process["pid"])
+    return pids
+
+
+def limit_syntax() -> str:
+    """What follows `amd-smi set -o`. ROCm 7.2 wants the limit's type first, and later releases last."""
+    version = amdsmi.amdsmi_get_lib_version()
+    number = (version["major"], version["minor"], version["release"])
+    if number < (26, 2, 1):  # the library of ROCm 7.2.0
+        return "{watts}"
+    return "ppt0 {watts}" if number < (26, 3) else "{watts} ppt0"
+
+
 def caps_w(handle: Any) -> tuple[float, float, float]:
     """The power limit, and the lowest and highest that can be set; 0 if unknown. Release 6.0 gives W, others µW."""
     info = amdsmi.amdsmi_get_power_cap_info(handle)
@@ -61,8 +95,14 @@ def caps_w(handle: Any) -> tuple[float, float, float]:
     return now, lowest, highest
 
 
-def _serial_in(uuid: str) -> int | None:
-    """HIP's UUID is the serial number's 16 hexadecimal digits, as text. 0: it has none. None: not HIP's UUID."""
+def _id_number(text: object) -> int:
+    """A serial number or a `hip_uuid` as a number, and 0 if there is none."""
+    digits = re.fullmatch("(?:GPU-)?(?:0x)?([0-9a-fA-F]+)", str(text))
+    return int(digits[1], 16) if digits and int(digits[1], 16) != _NO_SERIAL else 0
+
+
+def _id_in(uuid: str) -> int | None:
+    """HIP's UUID is the device's unique id in 16 hexadecimal digits, as text. 0: it has none. None: not HIP's UUID."""
     with contextlib.suppress(ValueError):
         text = bytes.fromhex(uuid.replace("-", "")).rstrip(b"\0").decode("ascii")
         return 0 if re.fullmatch("X*", text) else int(text, 16)
@@ -81,6 +121,9 @@ class Cards:
             raise SensorAbsent(f"no AMD GPU driver ({' '.join(str(error).split())})") from error
         self.handles = amdsmi.amdsmi_get_processor_handles()
         self._asics = [self._ask("the model", "amdsmi_get_gpu_asic_info", at) or {} for at in range(len(self.handles))]
+        self._hip = [  # not before ROCm 6.4
+            self._ask("HIP's numbering", "amdsmi_get_gpu_enumeration_info", at) or {} for at in range(len(self.handles))
+        ]
         self.all = self._grouped()
 
     def _ask(self, about: str, function: str, at: int) -> Any:
@@ -99,8 +142,11 @@ class Cards:
 
     def _serial(self, at: int) -> int | None:
         """0 if the GPU has none, and None if it was not told."""
-        text = str(self._asics[at].get("asic_serial"))
-        return int(text, 16) if re.fullmatch("(0x)?[0-9a-fA-F]+", text) else 0 if self._asics[at] else None
+        return _id_number(self._asics[at].get("asic_serial")) if self._asics[at] else None
+
+    def _hip_id(self, at: int) -> int:
+        """The id in HIP's UUID. Newer drivers give each partition one of its own, which is not the serial number."""
+        return _id_number(self._hip[at].get("hip_uuid")) or self._serial(at) or 0
 
     def identity(self, at: int) -> str | None:
         """amd-smi takes either. The UUID is made of the serial number, so GPUs without one all have the same."""
@@ -136,11 +182,10 @@ class Cards:
     def _visible(self) -> tuple[list[int], bool]:
         """In HIP's order, and whether they are sure to be the ones that HIP shows."""
         order = list(range(len(self.handles)))
-        hip = [self._ask("HIP's numbering", "amdsmi_get_gpu_enumeration_info", at) or {} for at in order]
-        numbered = all(isinstance(entry.get("hip_id"), int) for entry in hip)  # not before ROCm 6.4
+        numbered = all(isinstance(entry.get("hip_id"), int) for entry in self._hip)
+        uuids = [f"GPU-{self._hip_id(at):016x}" for at in order]
         if numbered:
-            order.sort(key=lambda at: hip[at]["hip_id"])
-        uuids = [entry.get("hip_uuid") or f"GPU-{self._serial(at) or 0:016x}" for at, entry in enumerate(hip)]
+            order.sort(key=lambda at: self._hip[at]["hip_id"])
         env = os.environ
         # HIP's variable, or else CUDA's, selects among what ROCr's left.
         for setting in env.get("ROCR_VISIBLE_DEVICES"), env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES")):
@@ -153,7 +198,7 @@ class Cards:
         named = [self._named(one, visible) for one in ids or ()]
         if named and all(named):
             return list(dict.fromkeys(at for devices in named for at in devices))
-        if any(_serial_in(one) is None for one in ids or ()):
+        if any(_id_in(one) is None for one in ids or ()):
             return []  # another vendor's
         if not sure:
             self.doubts.append("this amdsmi does not give HIP's numbering, so other GPUs may have been read")
@@ -163,9 +208,12 @@ class Cards:
 
     def _named(self, one: str, visible: Sequence[int]) -> list[int]:
         """Partitions of one GPU can have one serial number, and then the environment tells them apart."""
-        serial = _serial_in(one)
-        if serial is None:
+        number, devices = _id_in(one), range(len(self.handles))
+        if number is None:
             found = next((card for card in self.all if self.identity(card[0]) == one), [])
+        elif number:
+            found = [at for at in devices if self._hip_id(at) == number]
+            found = found or [at for at in devices if self._serial(at) == number]
         else:
-            found = [at for at in range(len(self.handles)) if serial and self._serial(at) == serial]
+            found = []
         return [at for at in visible if at in found] or found

@@ -11,8 +11,8 @@ import time
 
 from perjoule.energy import site_commands
 from perjoule.energy.channel import NO_READING, SHARED, Channel, Reading, SensorAbsent, Target
-from perjoule.energy.processes import node_is_shared
 from perjoule.energy.questions import Questions
+from perjoule.energy.sharing import node_is_shared
 
 EVERY_S = 1.0  # a BMC has no newer value, and each call is a process and a line in sudo's log
 FRESH_S = 2.0  # an answer stands for this long, and after that there is a gap

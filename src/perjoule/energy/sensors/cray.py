@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from perjoule.energy.channel import NO_READING, SHARED, Channel, Reading, SensorAbsent, Target
-from perjoule.energy.processes import node_is_shared
 from perjoule.energy.sensors.sysfs import Files, require_any
+from perjoule.energy.sharing import node_is_shared
 
 _SCOPES = {"": "node", "cpu": "cpu", "memory": "dram", "accel": "gpu"}
 _TRIES = 3

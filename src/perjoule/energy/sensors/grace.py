@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from perjoule.energy.channel import SHARED, Channel, Reading, SensorAbsent, Target
-from perjoule.energy.processes import node_is_shared
 from perjoule.energy.scopes import grace_scope
 from perjoule.energy.sensors.sysfs import Files, require_any
+from perjoule.energy.sharing import node_is_shared
 
 _LABEL, _POWER = "power1_oem_info", "power1_average"
 

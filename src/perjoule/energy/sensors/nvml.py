@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
-import threading
-import time
 from typing import Any, NamedTuple
 
 from perjoule.energy.channel import BUSY_SHIFT, POWER_CAPPED, SHARED, THROTTLED, Channel, Reading, SensorAbsent, Target
-from perjoule.energy.processes import descends_from, node_is_shared
-from perjoule.energy.questions import Questions
+from perjoule.energy.questions import Questions, SlowQuestions
 from perjoule.energy.sensors.visible import bare, unidentified, visible_positions
+from perjoule.energy.sharing import has_strangers, node_is_shared
 
 try:
     import pynvml
@@ -20,7 +17,6 @@ except ImportError as error:
     raise SensorAbsent("the Python package nvidia-ml-py is not installed") from error
 
 _TICK_S = 0.1
-_STATE_EVERY_S, _STATE_TIMEOUT_S = 1.0, 2.0
 _POWER_FIELDS = (185, 186)  # one-second average, instant
 _MODULE_SCOPE = 1
 _POWER_CAP_BIT = 0x4
@@ -95,9 +91,7 @@ class _Gpu:
         reasons = self._nvml.get("the throttle reasons", self._reasons_call, self._handle) or 0
         asked = _PROBE if self._fixed_state else self._nvml  # under MIG it takes root, and would add nothing
         running = asked.get("the GPU's other users", "nvmlDeviceGetComputeRunningProcesses", self._handle)
-        users = {user.pid for user in running or ()}
-        # A lone user that we cannot place is taken for ours, seen from another process namespace.
-        strangers = len(users) > 1 and not all(descends_from(pid, self._target.pid) for pid in users)
+        strangers = has_strangers({user.pid for user in running or ()}, self._target)
         self._state = (
             THROTTLED * bool(reasons & _SLOWDOWN_BITS)
             | POWER_CAPPED * bool(reasons & _POWER_CAP_BIT)
@@ -138,9 +132,7 @@ class NvmlSensor:
         self.channels = [channel for gpu in self._gpus for channel in gpu.channels]
         if not self.channels:
             raise SensorAbsent("no NVIDIA GPU is visible to this process")
-        # In a thread of their own, since these questions can be slow, or never return.
-        self._states = threading.Thread(target=self._renew_states, daemon=True)
-        self._answer_due = math.inf
+        self._states = SlowQuestions(self._nvml, "throttling and other users", self._renew_states)
 
     def _open(self, place: int, uuid: str | None, handle: Any, is_slice: bool) -> _Gpu:
         index = self._nvml.get("the GPU's number", "nvmlDeviceGetIndex", handle)
@@ -193,16 +185,9 @@ class NvmlSensor:
         return _Board(self._nvml.get("the UUID", "nvmlDeviceGetUUID", board, optional=False), board, True)
 
     def _renew_states(self) -> None:
-        while True:
-            self._answer_due = time.monotonic() + _STATE_TIMEOUT_S
-            for gpu in self._gpus:
-                gpu.renew_state()
-            self._answer_due = math.inf
-            time.sleep(_STATE_EVERY_S)
+        for gpu in self._gpus:
+            gpu.renew_state()
 
     def read(self) -> list[Reading]:
-        if self._states.ident is None:
-            self._states.start()
-        if time.monotonic() > self._answer_due:
-            self._nvml.failed("throttling and other users", f"no answer within {_STATE_TIMEOUT_S:g} s")
+        self._states.watch()
         return [reading for gpu in self._gpus for reading in gpu.read()]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from perjoule.energy.channel import SHARED, Channel, Reading, SensorAbsent, Target
-from perjoule.energy.processes import node_is_shared
 from perjoule.energy.sensors.sysfs import Files, require_any
+from perjoule.energy.sharing import node_is_shared
 
 
 class RaplSensor:

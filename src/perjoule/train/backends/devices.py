@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from perjoule.core.accelerators import amd_name
 from perjoule.core.errors import RunFailure
 from perjoule.core.platforms import CUDA, ROCM, Platform
 from perjoule.core.ranks import Rank
+from perjoule.train.backends import rocm
 
 _OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
 
@@ -92,10 +92,9 @@ def find_gpu(rank: Rank, asked: Platform | None = None) -> Found:
     device = torch.device("cuda", rank.local if visible > 1 else 0)
     torch.cuda.set_device(device)
     properties = torch.cuda.get_device_properties(device)
-    facts = {
-        "name": amd_name(properties.name, properties.multi_processor_count) if kind is ROCM else properties.name,
-        "uuid": str(properties.uuid) if hasattr(properties, "uuid") else None,
-        "memory_bytes": properties.total_memory,
-        kind.name: version,
-    }
+    name, uuid = properties.name, str(properties.uuid) if hasattr(properties, "uuid") else None
+    if kind is ROCM:
+        name = rocm.gpu_name(name, properties.multi_processor_count, uuid, rank)
+        rocm.configure_miopen(str(version), uuid, rank)
+    facts = {"name": name, "uuid": uuid, "memory_bytes": properties.total_memory, kind.name: version}
     return Found(device, "bf16" if properties.major >= 8 else "fp16", facts)
