@@ -226,7 +226,7 @@ def test_a_job_script_that_is_killed_is_settled(slurm):
 
 def test_a_job_that_slurm_has_forgotten_is_settled(slurm):
     (work,) = submit(slurm, **QUICK, submit="sh -c 'echo Submitted batch job 999999'")
-    assert finish(slurm)[0]["Status"] == "failed" and "UNKNOWN" in read_json(work / "result.json")["reason"]
+    assert finish(slurm)[0]["Status"] == "failed" and "forgot the job" in read_json(work / "result.json")["reason"]
 
 
 def test_at_the_time_limit(slurm):
@@ -403,3 +403,17 @@ distributed.destroy_process_group()
     result = read_json("custom_run/000000/000000_benchmark/work/result.json")
     assert (result["hosts"], result["metrics"]["window_tokens"]) == (["n1", "n2"], 5 * 21)
     assert result["provenance"]["image"]["path"].endswith("thin.sif")
+
+
+def test_an_amd_job_gets_its_devices_and_none_of_the_hosts_libraries(containers, tmp_path):
+    """The node has no /dev/kfd, so a copy of the script names another device that --contain would hide."""
+    python = recording_python('ls /dev/full; ls /.singularity.d/libs; echo "$PERJOULE_NODE_CPUS"')
+    image = thin_image(tmp_path / "thin.sif", containers)
+    values = {"image": str(image), "python": python, "binds": ["/usr", python], "container_options": ["--contain"]}
+    env = {**containers, **site(system="MI250", devices_per_node=1, **values)}
+    shown = perjoule("run", "gpt2", "--tag", "tiny", "synthetic", "--dry-run", "--out", "runs", env=env).stdout
+    Path("runs/000000/000000_benchmark/work").mkdir(parents=True)
+    Path("job").write_text(shown[shown.index("#!/bin/bash") : shown.index("\njob 0:")].replace("/dev/kfd", "/dev/full"))
+    run("sbatch", "job", env=env)
+    wait_for(Path("runs/000000/000000_benchmark/work/ready").exists, "the job")
+    assert Path("job.out").read_text().split() == ["/dev/full", "64"]
