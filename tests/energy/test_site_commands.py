@@ -92,7 +92,7 @@ def test_slurms_sigterm_to_the_guard_restores_while_the_run_hangs(without_root):
     [
         ("sh -c 'echo a password is required >&2; exit 1'", "ended with code 1 (a password is required)"),
         ("absent-program", "cannot be started"),
-        pytest.param("true", "reads 250 W after `true GPU-a1", marks=pytest.mark.slow),
+        pytest.param("true", "reads 250 W after `true` took", marks=pytest.mark.slow),
     ],
 )
 def test_a_command_that_sets_no_limit_is_found_out(without_root, command, words):

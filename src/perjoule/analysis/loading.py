@@ -19,6 +19,7 @@ from perjoule.analysis.run import StoredRun, run_from
 from perjoule.core.errors import InputError
 from perjoule.core.files import read_record
 from perjoule.core.run_folder import OK, SELFTEST_TEXT, RunFolder
+from perjoule.core.secrets import without_secrets
 from perjoule.core.study_record import JOURNAL_FILE, STUDY_FILE, Cell, Chart, Study, Table, read_study
 
 _MAX_RECORD_BYTES = 2**26
@@ -122,7 +123,7 @@ def _load(path: Path, found: Catalog) -> None:
             if study not in [other for _, other in found.studies]:
                 found.studies.append((path.parent, study))
             return
-        stored = read_record(path, "result")
+        stored = without_secrets(read_record(path, "result"))  # older releases left them in
         run = run_from(stored, path.parent)
         found.runs.append(_dated(_from_samples(run, stored, found) if found.recomputed else run))
     except InputError as error:

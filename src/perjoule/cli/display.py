@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from perjoule.core.secrets import mask
 from perjoule.core.study_record import Study, Table, shown
 
 
@@ -31,4 +32,4 @@ def print_study(study: Study) -> None:
     for table in study.tables:
         print_table(table)
         print()
-    print(*study.findings, sep="\n")
+    print(*map(mask, study.findings), sep="\n")

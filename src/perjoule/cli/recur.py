@@ -9,6 +9,7 @@ from pathlib import Path
 
 from perjoule.cli.display import print_study
 from perjoule.cli.series_flags import COUNT, FINITE, NATURAL, add_flag, add_shared_flags, bounded
+from perjoule.core.log import log
 from perjoule.policy.learning_rate import EXPONENTS
 from perjoule.study.recur.options import MAX_LENGTH, MODEL, SeriesOptions
 from perjoule.study.recur.series import run_series
@@ -51,5 +52,5 @@ def execute(arguments: argparse.Namespace) -> int:
     if study:
         print_study(study)
     if failure:
-        _say(f"perjoule: {failure}")
+        log.error(failure)
     return 1 if failure else 0

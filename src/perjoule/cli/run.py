@@ -19,6 +19,7 @@ from perjoule.core.errors import InputError, RunFailure
 from perjoule.core.files import read_record
 from perjoule.core.hostlist import expand
 from perjoule.core.locations import SUITE_FOLDERS, suite_root
+from perjoule.core.log import log
 from perjoule.results.status import log_tail
 from perjoule.suite import slurm
 from perjoule.suite.benchmarks import NAMES, SELFTEST, TUNERS, Benchmark, locate
@@ -96,7 +97,7 @@ def _suite(benchmark: Benchmark) -> Path:
         needed = (*SUITE_FOLDERS, "jube/perjoule_bridge.py", f"benchmarks/{benchmark.launcher[0]}")
         if all((folder / name).exists() for name in needed):
             if folder != suite_root():
-                print(f"perjoule: using the suite in {folder}", file=sys.stderr)
+                log.info(f"using the suite in {folder}")
             return folder
     return suite_root()
 
@@ -137,7 +138,7 @@ def execute(arguments: argparse.Namespace) -> int:
     except Refused:
         return 2
     except RunFailure as failure:
-        print(f"perjoule: {failure}", file=sys.stderr)
+        log.error(failure)
         return 1
     except KeyboardInterrupt:
         _say_how_to_go_on(driver.run)
@@ -164,13 +165,13 @@ def _report_image(run: Path) -> int:
     failed = False
     for folder in job_folders(run):
         ending = folder.ending.read_text().strip()
-        log = read_record(folder.job, "job")["output_log" if ending == "exit 0" else "error_log"]
-        lines = log_tail(folder.path / log).strip().splitlines()
+        name = read_record(folder.job, "job")["output_log" if ending == "exit 0" else "error_log"]
+        lines = log_tail(folder.path / name).strip().splitlines()
         if ending == "exit 0":
             print(*lines[-1:])
         else:
             failed = True
-            print(f"perjoule: the image was not built ({ending}). See {folder.path / log}:", file=sys.stderr)
+            log.error(f"the image was not built ({ending}). See {folder.path / name}:")
             print(*lines[-10:], sep="\n", file=sys.stderr)
     return int(failed)
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 from pathlib import Path
 
 from perjoule.cli.display import print_study
 from perjoule.cli.series_flags import COUNT, FINITE, NATURAL, add_flag, add_shared_flags
 from perjoule.core.errors import InputError
 from perjoule.core.files import stamp
+from perjoule.core.log import log
 from perjoule.core.study_record import STUDY_FILE
 from perjoule.policy.batch_size import BatchSizeSearch
 from perjoule.study.journal import JOURNAL_FILE
@@ -67,5 +67,5 @@ def execute(arguments: argparse.Namespace) -> int:
     else:
         print_study(found.study())
     if failure := why_it_ended(trials, planned):
-        print(f"perjoule: {failure}", file=sys.stderr)
+        log.error(failure)
     return 1 if failure else 0

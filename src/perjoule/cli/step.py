@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 from perjoule.core.errors import exit_code
+from perjoule.core.log import log
+from perjoule.core.secrets import without_secrets
 from perjoule.results import row
 from perjoule.suite.benchmarks import SELFTEST, TUNERS, find_benchmark, own_sources
-from perjoule.suite.jube_files import job_folders, keep_first_state, read_configuration
+from perjoule.suite.jube_files import job_folders, keep_first_state, make_state_private, read_configuration
 from perjoule.workloads import stored
 
 # Two of these run for each job, so each imports only what it needs.
@@ -28,6 +30,8 @@ def _begin(run: str, suite: str) -> None:
         check_request(context, Path(suite))
     freeze(Path(suite), Path(run), own_sources(benchmark))
     context.save(Path(run))
+    if context.holds_secrets:
+        make_state_private(Path(run))
 
 
 def _plan(run: str) -> None:
@@ -48,7 +52,7 @@ def _plan(run: str) -> None:
         planner = selftest_job.plan
     planned = plan(Path(run), context, planner)
     for note in filter(None, [*context.site.notes, mixing_note([entry.job for entry in planned])]):
-        print(f"perjoule: {note}", file=sys.stderr)
+        log.info(note)
     settings = planned
     if context.each_node:
         planned = multiplied(Path(run), context, planner, settings)
@@ -61,7 +65,9 @@ def _plan(run: str) -> None:
     noun = "setting" if context.each_node else "job"
     remarks += [f"{noun} {entry.number}: {warning}" for entry in settings for warning in entry.job.warnings]
     for remark in dict.fromkeys(remarks):
-        print(f"perjoule: {remark}", file=sys.stderr)
+        log.info(remark)
+    if any(entry.job.holds_secrets for entry in settings):  # they may be written in the script
+        make_state_private(Path(run))
     keep_first_state(Path(run))
     write_plan(Path(run), context, planned)
 
@@ -71,7 +77,8 @@ def _submit(number: str) -> None:
 
     record = submit(Path.cwd(), int(number))
     workload, spec = stored(record["spec"])
-    print(row.lines({**record["labels"], **workload.settings(spec, record["world"])}), end="")
+    shown = without_secrets({**record, "settings": workload.settings(spec, record["world"])})
+    print(row.lines({**shown["labels"], **shown["settings"]}), end="")
 
 
 def _poll(run: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from perjoule.cli.display import print_study
 from perjoule.core.errors import InputError, RunFailure
+from perjoule.core.log import log
 from perjoule.study.processes import interrupt_on_termination
 from perjoule.study.sweep.plan import plan
 from perjoule.study.sweep.ray_options import ray_options
@@ -51,7 +52,7 @@ def execute(arguments: argparse.Namespace) -> int:
     try:
         print_study(sweep.run())
     except RunFailure as failure:
-        print(f"perjoule: {failure}", file=sys.stderr)
+        log.error(failure)
         return 1
     except KeyboardInterrupt:
         print("\nperjoule: interrupted. The same command resumes the sweep.", file=sys.stderr)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import time
@@ -14,6 +13,7 @@ from perjoule.cli.combine import print_result
 from perjoule.core.accelerators import systems
 from perjoule.core.errors import InputError, Parser, disk_full_message, exit_code, is_disk_full
 from perjoule.core.flags import add_flags, spec_from
+from perjoule.core.log import log
 from perjoule.core.platforms import CUDA
 from perjoule.core.ranks import Rank, launch_id, this_rank
 from perjoule.core.run_folder import COMPILED, OK, RunFolder
@@ -105,8 +105,7 @@ def _train_while_there_is_room(workload: str) -> int:
     except OSError as error:
         if not is_disk_full(error):
             raise
-        with contextlib.suppress(OSError):
-            print(f"perjoule: {disk_full_message(error)}", file=sys.stderr, flush=True)
+        log.error(disk_full_message(error))
         os._exit(2)  # an orderly exit would wait for the other ranks, and complain of output that it cannot write
 
 

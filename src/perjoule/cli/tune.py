@@ -10,6 +10,7 @@ from pathlib import Path
 from perjoule.cli.display import print_study
 from perjoule.core.errors import InputError
 from perjoule.core.flags import add_parameters, flag_name
+from perjoule.core.log import log
 from perjoule.core.parameters import Parameter
 from perjoule.core.spec import Spec
 from perjoule.core.study_record import STUDY_FILE, Study
@@ -90,5 +91,5 @@ def execute(arguments: argparse.Namespace) -> int:
     tuning = planned(arguments, spec, allocation)
     if (spec.max_len, spec.global_batch_size) != (arguments.max_len, arguments.global_batch_size):
         sizes = f"length {spec.max_len} and global batch {spec.global_batch_size}"
-        print(f"perjoule: no accelerator was found, so this is a rehearsal with {sizes}.", file=sys.stderr)
+        log.info(f"no accelerator was found, so this is a rehearsal with {sizes}.")
     return run(tuning)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import difflib
 import errno
 import io
@@ -46,6 +45,8 @@ def disk_full_message(error: OSError) -> str:
 
 def exit_code(command: Callable[[], int]) -> int:
     """Run a command, turning bad input into one message and exit code 2."""
+    from perjoule.core.log import log  # every sampler imports this module, and needs no logger
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the terminal's encoding
     try:
@@ -63,6 +64,5 @@ def exit_code(command: Callable[[], int]) -> int:
             message = f"cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
     except KeyboardInterrupt:
         return 130
-    with contextlib.suppress(OSError):  # a log on a full disk
-        print(f"perjoule: {message}", file=sys.stderr, flush=True)
+    log.error(message)
     return 2

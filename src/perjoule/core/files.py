@@ -47,19 +47,37 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink()
 
 
-def write_text(path: Path, text: str, executable: bool = False) -> None:
+def write_text(path: Path, text: str, executable: bool = False, private: bool = False) -> None:
+    """Writes the whole file or nothing. A `private` one is never open to anyone but its owner."""
+    mode = 0o755 if executable else 0o666
+    if private:
+        mode &= 0o700
     with replacing(path) as scratch:
+        scratch.touch(mode)
         scratch.write_text(text, encoding="utf-8")
         if executable:
-            scratch.chmod(0o755)
+            scratch.chmod(mode)
+
+
+def is_private(path: Path) -> bool:
+    return not path.stat().st_mode & 0o044
+
+
+def make_private(path: Path) -> None:
+    path.chmod(path.stat().st_mode & 0o700)
+
+
+def copy_text(source: Path, target: Path, executable: bool = False) -> None:
+    """Copies a file as `write_text` would write it. The copy of a private file is private."""
+    write_text(target, source.read_text(encoding="utf-8"), executable, is_private(source))
 
 
 def stamp(kind: str) -> dict[str, Any]:
     return {"format": f"perjoule-{kind}", "format_version": FORMATS[kind]}
 
 
-def write_record(path: Path, kind: str, content: dict[str, Any]) -> None:
-    write_text(path, json.dumps({**stamp(kind), **content}, indent=1, allow_nan=False) + "\n")
+def write_record(path: Path, kind: str, content: dict[str, Any], private: bool = False) -> None:
+    write_text(path, json.dumps({**stamp(kind), **content}, indent=1, allow_nan=False) + "\n", private=private)
 
 
 def check_format(record: Any, kind: str, path: Path) -> dict[str, Any]:

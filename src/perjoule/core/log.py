@@ -6,6 +6,8 @@ import contextlib
 import logging
 import sys
 
+from perjoule.core.secrets import mask_message
+
 
 class _StandardError(logging.Handler):
     """Writes to whatever `sys.stderr` is at the time, and never raises."""
@@ -17,7 +19,13 @@ class _StandardError(logging.Handler):
             sys.stderr.flush()
 
 
+def _without_secrets(record: logging.LogRecord) -> bool:
+    record.msg, record.args = mask_message(record.getMessage()), ()
+    return True
+
+
 log = logging.getLogger("perjoule")
+log.addFilter(_without_secrets)
 if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
 if not log.handlers:

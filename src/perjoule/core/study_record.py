@@ -11,6 +11,7 @@ from typing import Union
 
 from perjoule.core.errors import InputError
 from perjoule.core.files import read_record, write_record
+from perjoule.core.secrets import masked
 
 STUDY_FILE, JOURNAL_FILE = "study.json", "journal.jsonl"
 
@@ -51,7 +52,7 @@ class Study:
     charts: list[Chart] = field(default_factory=list)
 
     def write(self, folder: Path) -> None:
-        write_record(folder / STUDY_FILE, "study", asdict(self))
+        write_record(folder / STUDY_FILE, "study", masked(asdict(self)))
 
 
 def read_study(path: Path) -> Study:

@@ -50,7 +50,7 @@ class Driver(abc.ABC):
         else:
             self._write(watts)
         if not self.reaches(watts, READ_BACK_S):
-            how = f"`{self.by_hand(watts)}`" if self.command else "the driver"
+            how = f"`{site_commands.program(self.command)}`" if self.command else "the driver"
             raise NoControl(f"the GPU's power limit reads {self.limit_w():g} W after {how} took {watts:g} W")
 
     def reaches(self, watts: float, within_s: float) -> bool:
@@ -62,7 +62,9 @@ class Driver(abc.ABC):
         return True
 
     def by_hand(self, watts: float) -> str:
-        return shlex.join(site_commands.filled(self.command or self.tool.split(), self.uuid, watts))
+        if self.command:
+            return f"the site's power_limit_command, for {self.uuid} and {watts:g} W"
+        return shlex.join(site_commands.filled(self.tool.split(), self.uuid, watts))
 
 
 class NvmlDriver(Driver):

@@ -56,7 +56,7 @@ def _argument(method: str, argument: str) -> str:
     elif argument and method in ACCELERATOR_METHODS:
         raise InputError(f"{method} takes no argument. Choose devices with CUDA_VISIBLE_DEVICES or its like.")
     elif method == "command":
-        site_commands.split(argument, f"command:{argument}")
+        site_commands.split(argument, "the energy method `command`")
         return argument
     elif argument and method == "estimate":
         try:

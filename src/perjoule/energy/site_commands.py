@@ -12,6 +12,7 @@ import tempfile
 from typing import Sequence
 
 from perjoule.core.errors import InputError
+from perjoule.core.secrets import hide_arguments
 
 # The variables that hold them. A job script sets them from the site file's keys of the same names.
 POWER_LIMIT, NODE_POWER = "PERJOULE_POWER_LIMIT_COMMAND", "PERJOULE_NODE_POWER_COMMAND"
@@ -21,7 +22,7 @@ _MOST_BYTES = 2**16
 
 
 class CommandFailed(Exception):
-    """The message names the command, and gives its own last words."""
+    """The message names the command's program, and gives its own last words."""
 
 
 def split(line: str, what: str) -> list[str]:
@@ -57,9 +58,14 @@ def filled(words: Sequence[str], uuid: str, watts: float) -> list[str]:
     return [word.replace("{uuid}", uuid).replace("{watts}", f"{watts:.7g}") for word in words]
 
 
+def program(words: Sequence[str]) -> str:
+    """Returns the name by which messages know a command. Its arguments may hold a password."""
+    return words[0].split(maxsplit=1)[0].partition("=")[0] if words[0].strip() else words[0]
+
+
 def run(words: Sequence[str]) -> str:
     """Its standard output. That goes to a file, since a child that it leaves behind would keep a pipe open."""
-    name = f"`{shlex.join(words)}`"
+    name = f"`{program(words)}`"
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         try:
             # With no terminal, sudo fails at once where it would ask for a password.
@@ -73,7 +79,7 @@ def run(words: Sequence[str]) -> str:
             raise CommandFailed(f"{name} did not end within {TIMEOUT_S:g} s") from None
         output, complaint = (os.pread(file.fileno(), _MOST_BYTES, 0).decode(errors="replace") for file in (out, err))
     if code:
-        said = " ".join((complaint.strip() or output).split())[-300:]
+        said = " ".join(hide_arguments(complaint.strip() or output, words).split())[-300:]
         raise CommandFailed(f"{name} ended with code {code}" + (f" ({said})" if said else ""))
     return output
 

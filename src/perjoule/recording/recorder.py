@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -12,6 +13,7 @@ from perjoule.core.files import write_record
 from perjoule.core.log import log
 from perjoule.core.ranks import Rank
 from perjoule.core.run_folder import RunFolder
+from perjoule.core.secrets import mask_message, secrets_in, without_secrets
 from perjoule.energy.collector import Collector
 from perjoule.energy.files import rank_files
 from perjoule.energy.methods import select
@@ -80,6 +82,7 @@ class Recorder:
 
     def save(self, status: str, reason: str | None) -> None:
         """Stops the sampler and writes the record, which tells other ranks that this one's files are whole."""
+        reason = reason and mask_message(reason, secrets_in(sys.argv))
         ended_at = self.record["started_at"] + time.monotonic() - self._started  # the wall clock may have been set
         try:
             if self.collector:
@@ -88,4 +91,4 @@ class Recorder:
             self.record.update(spec=asdict(self.spec), status=status, reason=reason, ended_at=ended_at)
             if self.rank.index == 0:
                 self.record["provenance"] = {"versions": versions(), **self.provenance}
-            write_record(self.folder.rank(self.rank.index), "rank", self.record)
+            write_record(self.folder.rank(self.rank.index), "rank", without_secrets(self.record))

@@ -12,6 +12,7 @@ from perjoule.core.accelerators import peak_tflops
 from perjoule.core.errors import InputError
 from perjoule.core.files import read_record, write_record, write_text
 from perjoule.core.run_folder import FAILED, OK, RunFolder
+from perjoule.core.secrets import masked, secrets_in, without_secrets
 from perjoule.core.workload import Measured
 from perjoule.energy.files import files_of
 from perjoule.energy.totals import Total
@@ -39,7 +40,7 @@ def combine_files(paths: Sequence[Path], output: Path, ranks: int | None, suffix
         return combine_run(folder, output, paths)
     loaded = load(paths, ranks, suffix_parts)
     total = total_of(loaded)
-    return _write({"energy": energy_section(loaded, total)}, loaded, total, output)
+    return _write(without_secrets({"energy": energy_section(loaded, total)}), loaded, total, output)
 
 
 def combine_run(folder: RunFolder, output: Path, paths: Sequence[Path] = ()) -> dict[str, Any]:
@@ -134,7 +135,7 @@ def combine_run(folder: RunFolder, output: Path, paths: Sequence[Path] = ()) -> 
         "provenance": provenance,
         "energy": energy_section(loaded, total),
     }
-    return _write(result, loaded, total, output)
+    return _write(without_secrets(result, secrets_in(job)), loaded, total, output)
 
 
 def _date(unix_time: float | None) -> str | None:
@@ -183,7 +184,7 @@ def _write(result: dict[str, Any], loaded: Loaded, total: Total, output: Path) -
     if result_path.exists():
         try:
             old = json.loads(result_path.read_text(encoding="utf-8"))
-            replaceable = old["format"] == "perjoule-result" and old.get("spec") in (None, result.get("spec"))
+            replaceable = old["format"] == "perjoule-result" and masked(old.get("spec")) in (None, result.get("spec"))
         except (ValueError, KeyError, TypeError):
             replaceable = False
         if not replaceable:

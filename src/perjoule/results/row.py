@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Sequence
 
 from perjoule.core.hostlist import compress
+from perjoule.core.secrets import mask
 from perjoule.core.tables import csv_cell
 
 
@@ -23,4 +24,4 @@ def _cell(value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:.7g}" if value < 1e6 else f"{value:.0f}"
-    return csv_cell(" ".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value))
+    return csv_cell(mask(" ".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)))

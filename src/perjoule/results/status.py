@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from perjoule.core.run_folder import CANCELLED, COMPILED, DIVERGED, FAILED, OK, OOM, SAYS_DISK_FULL, TIMEOUT
+from perjoule.core.secrets import mask_message
 from perjoule.results.energy import ranges
 
 _SLURM_STATES = {"CANCELLED": CANCELLED, "PREEMPTED": CANCELLED, "TIMEOUT": TIMEOUT, "DEADLINE": TIMEOUT}
@@ -14,11 +15,12 @@ _LOG_TAIL_BYTES = 2**16
 _COMPLAINT = r"^(?:perjoule: (?!rank )|FATAL:|srun: error: |\w*Error: |.*(?:execve\(\)|not found|No such file)).*"
 
 
-def log_tail(path: Path) -> str:
+def log_tail(path: Path, start: int = 0) -> str:
+    """Returns the end of what a log holds from byte `start` on. It may be quoted, so secrets are masked."""
     try:
         with path.open("rb") as stream:
-            stream.seek(max(0, path.stat().st_size - _LOG_TAIL_BYTES))
-            return stream.read().decode(errors="replace")
+            stream.seek(max(start, path.stat().st_size - _LOG_TAIL_BYTES))
+            return mask_message(stream.read().decode(errors="replace"))
     except OSError:
         return ""
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from perjoule.core.errors import InputError
-from perjoule.core.files import check_format, stamp
+from perjoule.core.files import check_format, make_private, stamp
 from perjoule.core.locks import try_lock
+from perjoule.core.secrets import holds_secrets, masked
 from perjoule.core.study_record import JOURNAL_FILE, STUDY_FILE
 
 Parsed = TypeVar("Parsed")
@@ -55,6 +56,8 @@ class Journal:
         try:
             if not try_lock(self._stream):
                 raise InputError(f"another perjoule is at work in {self.path.parent}. Wait for it, or end it.")
+            if holds_secrets(self._settings):
+                make_private(self.path)
             self._resume()
         except BaseException:
             self._stream.close()
@@ -78,8 +81,10 @@ class Journal:
         stored = self._defaults | stored
         for name in {**stored, **self._settings}:
             if stored.get(name) != self._settings.get(name):
+                before, now = (masked(settings).get(name) for settings in (stored, self._settings))
+                difference = f"{name} {before}, not {now}" if before != now else f"another secret in its {name}"
                 raise InputError(
-                    f"{self.path.parent} was begun with {name} {stored.get(name)}, not {self._settings.get(name)}. "
+                    f"{self.path.parent} was begun with {difference}. "
                     "Repeat that command to resume it, or give --out a new folder."
                 )
         self._stream.truncate(self._stream.tell() - len(torn))  # a kill cut this line short

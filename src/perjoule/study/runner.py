@@ -25,11 +25,12 @@ from perjoule.core.run_folder import (
     TIMEOUT,
     RunFolder,
 )
+from perjoule.core.secrets import mask, secrets_in
 from perjoule.results.combine import combine_run
+from perjoule.results.status import log_tail
 from perjoule.study.processes import run_processes
 
 _NOT_INHERITED = re.compile("RANK|LOCAL_RANK|WORLD_SIZE|TORCHELASTIC_.*|RAY_.*")
-_LOG_TAIL_BYTES = 2**16
 _LEAST_BYTES = 2**20  # a trial that failed to write its records has removed their beginnings again
 # Under a memory cap, libraries and threads' stacks count too. A thread may fail for other causes, unless it is near.
 _NO_LIBRARY = "failed to map segment from shared object"
@@ -80,7 +81,7 @@ def run_trial(
     """
     logged, start = log.stat().st_size if log.exists() else 0, time.monotonic()
     code = run_processes(command, log, environments, timeout_s, folder.path if as_job else None)
-    seconds, output = time.monotonic() - start, _tail(log, logged)
+    seconds, output = time.monotonic() - start, mask(log_tail(log, logged), secrets_in(command))
     result = _combined(folder, code) if as_job else stored_result(folder)
     status = result.get("status") or FAILED
     if report:
@@ -110,12 +111,6 @@ def _last_words(code: int | None, output: str) -> str:
     if code and code < 0:
         return f"It was ended by signal {-code}."
     return next(reversed(output.strip().splitlines()), "It printed nothing.").removeprefix("perjoule: ")
-
-
-def _tail(log: Path, start: int) -> str:
-    with log.open("rb") as stream:
-        stream.seek(max(start, log.stat().st_size - _LOG_TAIL_BYTES))
-        return stream.read().decode(errors="replace")
 
 
 def _combined(folder: RunFolder, code: int | None) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from perjoule.core.errors import InputError, suggest
 from perjoule.core.files import write_text
 from perjoule.core.locations import cache_dir
 from perjoule.core.platforms import CPU, PLATFORMS, Platform
+from perjoule.core.secrets import has_shell_text, holds_secrets
 from perjoule.core.workload import Workload
 from perjoule.suite import machine, platform_xml, slurm
 from perjoule.suite.benchmarks import SHIPPED, find_benchmark, size_parameter
@@ -69,12 +70,17 @@ class Context:
         """0 unless the site states it."""
         return self.site.device_memory_gib if self.gpus_per_node else 0
 
+    @property
+    def holds_secrets(self) -> bool:
+        """Whether the site or the settings may hold a password or a token."""
+        return holds_secrets(asdict(self)) or has_shell_text(self.settings)
+
     def rehearses(self, parameters: dict[str, str]) -> bool:
         """A script says with `brief` that it has not shrunk a job."""
         return self.rehearsal and parameters.get("brief") != "False"
 
     def save(self, run: Path) -> None:
-        write_text(run / "context.json", json.dumps(asdict(self), indent=1) + "\n")
+        write_text(run / "context.json", json.dumps(asdict(self), indent=1) + "\n", private=self.holds_secrets)
 
     @classmethod
     def load(cls, run: Path) -> Context:

@@ -153,7 +153,7 @@ def _power_limit(command: list[str], try_out: bool) -> Finding:
         now = "{:g} W, of {:g} to {:g} W".format(control.in_force_w(), *control.bounds_w())
     except NoControl as why:
         return Finding(subject, False, str(why))
-    how = f"through `{' '.join(command)}`" if command else "through the driver"
+    how = f"through `{site_commands.program(command)}`" if command else "through the driver"
     if try_out:
         try:
             control.try_out()
@@ -161,7 +161,7 @@ def _power_limit(command: list[str], try_out: bool) -> Finding:
             return Finding(subject, False, f"{now}; this user cannot set it", f"{str(why)[0].upper()}{str(why)[1:]}.")
         return Finding(subject, True, f"{now}; this user can set it {how}")
     if command and not shutil.which(command[0]):
-        return Finding(subject, False, f"{now}; {command[0]} is not a program that can be run here")
+        return Finding(subject, False, f"{now}; {site_commands.program(command)} is not a program that can be run here")
     if command or os.geteuid() == 0:
         return Finding(subject, True, f"{now}; runs would set it {how}", "--try-power-limit shows whether they may.")
     advice = "Ask the administrators for a command, and name it as power_limit_command in the site file."

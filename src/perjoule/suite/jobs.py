@@ -14,13 +14,13 @@ from perjoule.core.accelerators import GIB, systems
 from perjoule.core.errors import InputError, Parser
 from perjoule.core.flags import add_flags, check_values, spec_from
 from perjoule.core.parameters import PATH, Parameter
+from perjoule.core.secrets import SHELL_PARAMETERS, has_shell_text, holds_secrets
 from perjoule.core.spec import Spec
 from perjoule.energy.methods import checked
 from perjoule.suite import machine
 from perjoule.suite.benchmarks import find_benchmark
 from perjoule.suite.context import Context
 
-_SHELL_PARAMETERS = ("additional_job_config", "preprocess", "measurement", "postprocess", "suite")
 _REHEARSAL = (
     "this is a rehearsal on the CPU, since neither Slurm nor an accelerator was found: "
     "length, accumulation and steps are shrunk unless you set them"
@@ -38,6 +38,10 @@ class Job:
     dataset: str | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+    @property
+    def holds_secrets(self) -> bool:
+        return holds_secrets(self.parameters) or has_shell_text(self.parameters)
 
     def count(self, name: str) -> int:
         return int(self.parameters[name])
@@ -121,7 +125,7 @@ def staged(context: Context, job: Job) -> Job:
 
 def _check_text(parameters: dict[str, str]) -> None:
     for name, value in parameters.items():
-        if "\n" in value and name not in _SHELL_PARAMETERS:
+        if "\n" in value and name not in (*SHELL_PARAMETERS, "suite"):
             raise InputError(f"{name} holds a line break. Give it on one line.")
     for name in ("nodes", "taskspernode", "threadspertask", "tasks"):
         if not re.fullmatch("[1-9][0-9]*", parameters[name]):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from perjoule.core.files import write_text
+from perjoule.core.files import copy_text, make_private
 from perjoule.core.run_folder import RunFolder
 
 CONFIGURATION = "configuration.xml"
@@ -77,7 +77,14 @@ def read_workpackages(run: Path) -> dict[int, dict[str, str]]:
 def keep_first_state(run: Path) -> None:
     """A kill or a full disk may leave JUBE's own file cut short. Called while JUBE waits for a step."""
     if not (run / FIRST_STATE).exists():
-        write_text(run / FIRST_STATE, (run / STATE).read_text(encoding="utf-8"))
+        copy_text(run / STATE, run / FIRST_STATE)
+
+
+def make_state_private(run: Path) -> None:
+    """Keeps the files in which JUBE stores parameters from other users. JUBE rewrites them in place, so that lasts."""
+    (run / STATE).touch(0o600)  # before JUBE first writes it
+    for path in (run / STATE, run / CONFIGURATION, *run.glob("*.log")):
+        make_private(path)
 
 
 def planned_jobs(run: Path) -> int:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, NamedTuple
 
+from perjoule.core.secrets import mask_message
 from perjoule.suite.jube import Jube
 
 
@@ -57,7 +58,7 @@ def _pass_on(messages: IO[str]) -> str:
         if line.startswith(("Traceback (", "--- Logging error")):
             return line + messages.read()
         with contextlib.suppress(OSError):
-            print(line, end="", file=sys.stderr, flush=True)
+            print(mask_message(line), end="", file=sys.stderr, flush=True)
     return ""
 
 

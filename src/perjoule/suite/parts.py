@@ -14,7 +14,7 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
-from perjoule.core.files import read_record, write_text
+from perjoule.core.files import is_private, read_record, write_text
 from perjoule.core.run_folder import RunFolder
 from perjoule.suite.jube_files import CONFIGURATION, planned_jobs, stored_workpackages
 
@@ -48,7 +48,8 @@ def write_scripts(run: Path) -> None:
     records = (read_record(RunFolder(run / "planned" / str(n)).job, "job") for n in range(planned_jobs(run)))
     jobs = [(number, workpackages[record.get("workpackage", number)]) for number, record in enumerate(records)]
     for part, first in enumerate(range(0, len(jobs), JOBS_PER_PART)):
-        write_text(run / FOLDER / f"{part:06d}.xml", _script(run, dict(jobs[first : first + JOBS_PER_PART])))
+        script = _script(run, dict(jobs[first : first + JOBS_PER_PART]))
+        write_text(run / FOLDER / f"{part:06d}.xml", script, private=is_private(run / CONFIGURATION))
 
 
 def _script(run: Path, jobs: dict[int, dict[str, str]]) -> str:

@@ -11,6 +11,7 @@ from perjoule.core.accelerators import GIB
 from perjoule.core.errors import InputError
 from perjoule.core.files import write_record, write_text
 from perjoule.core.run_folder import RunFolder
+from perjoule.core.secrets import holds_secrets, with_digests
 from perjoule.core.workload import Workload
 from perjoule.suite import machine
 from perjoule.suite.context import Context, check_job_count
@@ -88,8 +89,11 @@ def write_plan(run: Path, context: Context, planned: list[Planned]) -> None:
     for entry in planned:
         folder = RunFolder(staging / str(entry.number))
         folder.path.mkdir(parents=True, exist_ok=True)
-        write_text(folder.script, entry.script, executable=True)
-        write_record(folder.job, "job", entry.record)
+        private = context.holds_secrets or entry.job.holds_secrets
+        write_text(folder.script, entry.script, executable=True, private=private)
+        if not entry.trial_script:  # a tuner's record has that script in it
+            private = holds_secrets(entry.record)
+        write_record(folder.job, "job", entry.record, private)
     staging.rename(run / "planned")
 
 
@@ -127,6 +131,6 @@ def job_record(context: Context, job: Job) -> dict[str, Any]:
         "provenance": {
             "commit": context.commit,
             "image": image,
-            "parameters": {name: value for name, value in parameters.items() if name != "suite"},
+            "parameters": with_digests({name: value for name, value in parameters.items() if name != "suite"}),
         },
     }

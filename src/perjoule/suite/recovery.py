@@ -12,7 +12,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from perjoule.core.errors import InputError, is_disk_full
-from perjoule.core.files import read_record, write_text
+from perjoule.core.files import copy_text, read_record
 from perjoule.core.run_folder import CANCELLED, SAYS_DISK_FULL, UNTESTED, RunFolder
 from perjoule.results.hosts import forgotten, never_ran
 from perjoule.results.status import log_tail, run_status
@@ -82,7 +82,7 @@ def repair(jube_run: Path) -> None:
 
     # JUBE knows what is done from markers in the folders. It numbers later steps as they come, so those begin again.
     jobs = stored_workpackages(jube_run)
-    write_text(jube_run / STATE, (jube_run / FIRST_STATE).read_text(encoding="utf-8"))
+    copy_text(jube_run / FIRST_STATE, jube_run / STATE)
     for workpackage in list(jube_run.glob("[0-9]*_*")):
         if int(workpackage.name.partition("_")[0]) not in jobs:
             shutil.rmtree(workpackage)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import shutil
 import sys
@@ -10,8 +11,9 @@ from pathlib import Path
 
 from perjoule.core.code import is_source
 from perjoule.core.errors import InputError
-from perjoule.core.files import write_text
+from perjoule.core.files import is_private, write_text
 from perjoule.core.locations import PACKAGE, SUITE_FOLDERS
+from perjoule.core.secrets import mask
 
 # JUBE globs result paths and puts them in double quotes, and a colon would split PYTHONPATH.
 _BREAKS_JUBE = set('[]*?$`"\\:\n')
@@ -32,9 +34,19 @@ def _copy(source: Path, target: Path) -> None:
         if path.is_dir():
             _copy(path, target / path.name)
         else:
+            mode = 0o755 if path.stat().st_mode & 0o100 else 0o666
+            (target / path.name).touch(mode & 0o700 if _is_confidential(path) else mode)
             shutil.copyfile(path, target / path.name)
-            if path.stat().st_mode & 0o100:
-                (target / path.name).chmod(0o755)
+
+
+def _is_confidential(path: Path) -> bool:
+    """Whether a file is for its owner only, or is a site or a script that may hold a password."""
+    if is_private(path):
+        return True
+    if path.suffix not in (".yaml", ".yml", ".xml"):
+        return False
+    text = path.read_text(encoding="utf-8", errors="replace")
+    return bool(re.search(r"^[^#\n]*_command\W*:", text, re.MULTILINE)) or mask(text) != text
 
 
 def freeze(suite: Path, run: Path, modules: Sequence[Path] = ()) -> None:

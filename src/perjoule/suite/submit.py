@@ -8,25 +8,27 @@ import time
 from pathlib import Path
 from typing import Any
 
-from perjoule.core.files import read_record, write_text
+from perjoule.core.files import copy_text, is_private, read_record, write_text
 from perjoule.core.run_folder import RunFolder
 from perjoule.suite import parts
-from perjoule.suite.jube_files import keep_first_state, work_folder
+from perjoule.suite.jube_files import STATE, keep_first_state, make_state_private, work_folder
 from perjoule.suite.slurm import sbatch
 
 
 def submit(work: Path, number: int) -> dict[str, Any]:
     """Returns the job's record, with its id. JUBE repeats this after an interruption; a job starts once."""
-    keep_first_state(work.parents[1])
     run = parts.whole_run(work.parents[1])
+    if is_private(run / STATE):
+        make_state_private(work.parents[1])
+    keep_first_state(work.parents[1])
     folder = work_folder(run, number, work.parent.name.partition("_")[2])
     if run != work.parents[1]:
         parts.link(folder.path.parent, work.parent)
     staged = RunFolder(run / "planned" / str(number))
     record = read_record(staged.job, "job")
     if not (folder.job_id.exists() or folder.unanswered.exists() or folder.ending.exists()):
-        write_text(folder.script, staged.script.read_text(encoding="utf-8"), executable=True)
-        write_text(folder.job, staged.job.read_text(encoding="utf-8"))
+        copy_text(staged.script, folder.script, executable=True)
+        copy_text(staged.job, folder.job)
         if "group" not in record:  # suite/feeder.py submits those
             _start(folder, record, f"local-{int(run.name)}.{number}")
     elif record["scheduler"] == "local":

@@ -15,6 +15,7 @@ from perjoule.core.errors import InputError
 from perjoule.core.files import write_text
 from perjoule.core.flags import flag_name, to_flags
 from perjoule.core.locations import suite_root
+from perjoule.core.secrets import MASK, SHELL_PARAMETERS, masked
 from perjoule.core.spec import Spec
 from perjoule.core.workload import tuning_of
 from perjoule.suite import machine
@@ -99,7 +100,7 @@ def allocation_of(context: Context, job: Job, folder: Path, site: str | None, ca
         context.gpu_memory_gib * GIB or None,
         str(job.image) if job.image else None,
         str(path) if site and path == Path(site).expanduser().absolute() else site,
-        {**parameters, **carried},
+        {**parameters, **masked(carried)},
     )
 
 
@@ -111,7 +112,7 @@ def prepare_trials(allocation: Allocation, spec: Spec) -> Path:
         freeze(suite_root(), folder)
     if spec.platform.pipelined:
         compile_cache().mkdir(parents=True, exist_ok=True)  # Apptainer binds only what exists
-    write_text(folder / "trial.sh", allocation.script, executable=True)
+    write_text(folder / "trial.sh", allocation.script, executable=True, private=True)  # it has the site's set-up
     return folder / "trial.sh"
 
 
@@ -131,6 +132,7 @@ def plan_tuning(context: Context, parameters: dict[str, str], slot: Slot) -> Pla
     options = {**_OPTIONS, **space}
     folder = Path(context.folder, os.path.expanduser(parameters["tune_dir"] or slot.folder.path / "tuning"))
     carried = {n: parameters[n] for n in context.settings if n not in (*options, *flags, *_OF_THE_TUNING_JOB)}
+    carried.update({name: MASK for name in SHELL_PARAMETERS if carried.get(name)})  # the answer shows them
     allocation = allocation_of(context, job, folder, os.environ.get("PERJOULE_SITE"), carried)
     given = [f"{flag}={parameters[name]}" for name, flag in options.items() if parameters[name]]
     record = {**job_record(context, job), "tuning": {"options": given, "place": asdict(allocation)}}

@@ -8,7 +8,9 @@ import re
 import shutil
 import threading
 import time
+from typing import Sequence
 
+from perjoule.core.secrets import hide_arguments
 from perjoule.energy import site_commands
 from perjoule.energy.channel import NO_READING, SHARED, Channel, Reading, SensorAbsent, Target
 from perjoule.energy.questions import Questions
@@ -23,13 +25,14 @@ _METER_OFF = re.compile(r"power reading state is:\s*deactivated|power measuremen
 _UNITS = {"kw": 1000.0, "mw": 0.001}
 
 
-def watts_in(output: str) -> float:
+def watts_in(output: str, argv: Sequence[str] = ()) -> float:
     """From ipmitool's or FreeIPMI's report, or from a number alone."""
     if _METER_OFF.search(output):
         raise ValueError("the BMC says that its power reading is off")
     found = _LABELLED.findall(output) or re.findall(rf"\A\s*{_QUANTITY}\s*\Z", output, re.I)
     if len(found) != 1:
-        raise ValueError(f"the command printed {output.strip()[:80]!r}, which is not one number of watts")
+        printed = hide_arguments(output.strip(), argv)[:80]
+        raise ValueError(f"the command printed {printed!r}, which is not one number of watts")
     number, unit = found[0]
     return float(number.replace(",", ".")) * _UNITS.get(unit.lower(), 1.0)
 
@@ -43,7 +46,7 @@ class CommandSensor:
         if not self._words:
             raise SensorAbsent(f"no command for the node's power: set node_power_command in the site, or {variable}")
         if not shutil.which(self._words[0]):
-            raise FileNotFoundError(f"{self._words[0]} is not a program that can be run here")
+            raise FileNotFoundError(f"{site_commands.program(self._words)} is not a program that can be run here")
         self.doubts: list[str] = []
         self.channels = [Channel("command:node", "node", "node")]
         self._questions, self._state = Questions(target.remark), SHARED * node_is_shared()
@@ -53,10 +56,13 @@ class CommandSensor:
             threading.Thread(target=self._keep_asking, daemon=True).start()
             self._asked.wait(FRESH_S)  # so that the first window does not begin unmeasured
 
+    def _ask(self) -> float:
+        return watts_in(site_commands.run(self._words), self._words)
+
     def _keep_asking(self) -> None:
         while True:
             began = time.monotonic()
-            watts = self._questions.ask("the node's power", lambda: watts_in(site_commands.run(self._words)))
+            watts = self._questions.ask("the node's power", self._ask)
             self._answer = (time.monotonic(), watts)
             self._asked.set()
             time.sleep(max(0.0, began + EVERY_S - time.monotonic()))

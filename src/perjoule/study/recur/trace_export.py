@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 
 from perjoule.core.errors import InputError
 from perjoule.core.files import write_text
+from perjoule.core.log import log
 from perjoule.core.tables import csv_text
 from perjoule.policy.learning_rate import scaled_learning_rate
 from perjoule.study.journal import JOURNAL_FILE, parse_journal
@@ -99,7 +99,7 @@ def _epochs_by_limit(series: Sequence[StoredSeries], size: int) -> dict[float | 
         if any(result in one.stalled for result in results):
             unharmed = [result for result in steady if result not in one.stalled]
             what = "its time and power are left out" if unharmed else "no other can stand in, so its figures are kept"
-            print(f"perjoule: a trial of batch size {size} in {one.folder} stalled: {what}.", file=sys.stderr)
+            log.warning(f"a trial of batch size {size} in {one.folder} stalled: {what}.")
             steady = unharmed or steady
         for result in steady:
             ran.setdefault(result.limit_w, []).append(result)

@@ -12,6 +12,7 @@ from perjoule.core.accelerators import GIB
 from perjoule.core.files import write_record
 from perjoule.core.flags import to_flags
 from perjoule.core.run_folder import OK, TIMEOUT, RunFolder
+from perjoule.core.secrets import holds_secrets
 from perjoule.core.spec import Spec
 from perjoule.core.workload import Workload
 from perjoule.policy.search.objective import Measurement
@@ -67,7 +68,8 @@ class Trainer:
 
     def run(self, spec: Spec, compile_only: bool, timeout_s: float) -> TrialRecord:
         folder = self._new_folder()
-        write_record(folder.job, "job", {"spec": asdict(spec), "world": self.ranks, "error_log": LOG_FILE})
+        job = {"spec": asdict(spec), "world": self.ranks, "error_log": LOG_FILE}
+        write_record(folder.job, "job", job, private=holds_secrets(job))
         flags = [word for flag in to_flags(spec) if flag[0] not in self.unknown_flags for word in flag]
         command = ["bash", str(self.script), *flags, "--out", str(folder.path)]
         command += ["--deadline", f"{time.time() + timeout_s:.1f}", *["--compile-only"] * compile_only]

@@ -1,0 +1,247 @@
+"""Keeping passwords and tokens out of results, tables, reports and messages, which people send to others."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import re
+from typing import Any, Collection, Iterable, Iterator, Mapping, Sequence
+
+MASK = "***"
+# These parameters are shell text, in which a secret can have any form.
+SHELL_PARAMETERS = ("additional_job_config", "preprocess", "measurement", "postprocess")
+_SITE_COMMANDS = ("NODE_POWER_COMMAND", "POWER_LIMIT_COMMAND")  # as keys of a site, and as variables
+_DIGEST = re.compile("sha256:[0-9a-f]{64}")
+
+# A name is judged by its words. These make it a secret's wherever they stand.
+_SECRET_WORD = re.compile(r"passw(or)?d|passphrase|secret|credential|(api|access|private)key|authori[sz]ation")
+# These do so at its end, unless the word before gives them their meaning in machine learning.
+_SECRET_ENDING = re.compile(r"\w*token|key|pass|pw|pwd|auth|pat|cookie|sig|signature|community|webhook")
+_HARMLESS_BEFORE = re.compile(
+    "per|first|last|next|start|end|stop|max|min|num|pad|eos|bos|eot|eod|unk|sep|cls|mask|special|image|video|audio|"
+    "text|json|label|input|output|target|prompt|response|question|answer|content|messages?|column|field|data|metric|"
+    "sort|split|group|cache|state|forward|backward|single|multi|two"
+)
+_HARMLESS_ENDING = ("file", "path", "dir", "env", "stdin")  # these say where a secret is
+_SWITCH = re.compile(r"true|false|none|null|yes|no|\d{1,3}", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+_NAME = re.compile(
+    r"""(?<![\w.-]) (?:
+        (?P<assigned> -{0,2} [A-Za-z_][\w.-]* ) =
+      | (?P<flag> --? [A-Za-z][\w.-]* ) (?: ['"], [ ] | [ \t]+ ) (?! ['"]? -- | [ \t] )  # also in a list's repr
+      | (?P<json> [A-Za-z_][\w.-]* ) \\? ['"] : [ ]*
+      | (?P<header> [A-Za-z]+ [-_] [\w-]+ | Authorization | Cookie ) : [ ]* (?: (?i: Bearer | Basic | token ) [ ]+ )?
+    )""",
+    re.VERBOSE,
+)
+_VALUE = re.compile(r"""(?:'[^']*'|"[^"]*")+|['"]?(?:'"'"'|\\.|[^\s'"])+""")
+_QUERY_VALUE = re.compile(r"""[^\s'"&#]+""")
+# What is a secret by its own form or its place. The first group is masked.
+_BY_FORM = [
+    re.compile(pattern)
+    for pattern in (
+        r"""://([^\s/'"]+)@""",
+        r"://(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]+)",
+        r"\b(?:Bearer) +([\w.~+/=-]{8,})",
+        r"\b((?:hf|gh[pousr]|github_pat)_[A-Za-z0-9]{20}\w*|glpat-[\w-]{20,}|sk-[\w-]*[A-Za-z0-9]{20}[\w-]*)",
+        r"\b(AKIA[A-Z0-9]{16}|xox[abp]-[\w-]{10,}|eyJ[\w-]{10,}\.eyJ[\w-]+\.[\w-]+)",
+        r"""(?<!\S)(?:-u|--user)[ =]['"]?[^\s:'"]+:(?!//)([^\s'"]+)""",
+        r"""\b(?:ipmitool\b[^\n;|]*? -P|(?:ipmi-\w+|sshpass)\b[^\n;|]*? -p) *('[^']*'|[^\s'"]+)""",
+        # The arguments of a site's command: as an energy method, in a job script, and as older releases named it.
+        r"""(?<=')command:[^\s']+ ((?:'"'"'|[^'])+)""",
+        r"""(?<=")command:[^\s"]+ ([^"]+)""",
+        r"""_POWER_(?:LIMIT_)?COMMAND='[^\s']+ ((?:'"'"'|[^'])+)""",
+        r"`[^\s`]+ ([^`]+)` (?:ended with code|cannot be started|did not end within|took \d)",
+    )
+]
+_LEAST_KNOWN = 6  # a shorter secret is not looked for apart from its name, since it would match common text
+# The parts of a result or a rank's record that hold what a user gave, and those that quote messages.
+_GIVEN = ("spec", "settings", "labels", "provenance", "description")
+_QUOTING = ("reason", "notes", "reasons")
+
+
+@functools.lru_cache(maxsize=4096)
+def is_secret_name(name: str) -> bool:
+    """Whether a flag, a variable or a setting with this name looks as if it held a secret."""
+    words = [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    if not words or words[-1] in _HARMLESS_ENDING or name == "PWD":
+        return False
+    if any(map(_SECRET_WORD.search, words)):
+        return True
+    harmless = len(words) > 1 and _HARMLESS_BEFORE.fullmatch(words[-2])
+    return bool(_SECRET_ENDING.fullmatch(words[-1])) and not harmless
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """A switch such as `use_auth_token=True` is none, and neither is a placeholder that stands for one."""
+    if not value or not is_secret_name(name) or _PLACEHOLDER.fullmatch(value):
+        return False
+    return bool(_SECRET_WORD.search(name.lower())) or not _SWITCH.fullmatch(value)
+
+
+def _named_values(text: str) -> Iterator[tuple[str, int, int]]:
+    """Yields each secret-looking name in a text, with the start and the end of its value."""
+    for found in _NAME.finditer(text):
+        name, start = found[found.lastgroup or 0], found.end()
+        if not is_secret_name(name):
+            continue
+        before = text[max(0, found.start() - 1) : found.start()]
+        pattern = _VALUE
+        if before in ("?", "&"):
+            pattern = _QUERY_VALUE
+        elif before in ("'", '"') and found["assigned"] and text[start : start + 1] not in ("'", '"'):
+            pattern = re.compile(f"""(?:'"'"'|[^{before}])+""")  # the quotes are around the name and the value
+        if value := pattern.match(text, start):
+            quotes = int(len(value[0]) > 1 and value[0][0] == value[0][-1] and value[0][0] in "'\"")  # they are kept
+            yield name, start + quotes, value.end() - quotes
+
+
+@functools.lru_cache(maxsize=4096)
+def _secret_spans(text: str) -> list[tuple[int, int]]:
+    spans = [found.span(1) for pattern in _BY_FORM for found in pattern.finditer(text)]
+    for name, start, end in _named_values(text):
+        if _is_secret(name, text[start:end].strip("'\"")):
+            spans.append((start, end))
+    return sorted(spans)
+
+
+def mask(text: str, known: Iterable[str] = ()) -> str:
+    """Returns the text without what looks like a secret, and without the `known` secrets wherever they stand."""
+    for secret in sorted(known, key=len, reverse=True):
+        if len(secret) >= _LEAST_KNOWN:
+            text = text.replace(secret, MASK)
+    parts, done = [], 0
+    for start, end in _secret_spans(text):
+        if start >= done:
+            parts += [text[done:start], MASK]
+        done = max(done, end)
+    return "".join([*parts, text[done:]])
+
+
+def mask_message(text: str, known: Iterable[str] = ()) -> str:
+    """Masks a text that may quote any error, and so also the values of this process's secret-looking variables."""
+    variables = [value for name, value in os.environ.items() if _is_secret(name, value) and value[0] != "/"]
+    return mask(text, [*known, *variables])
+
+
+def hide_arguments(text: str, argv: Sequence[str]) -> str:
+    """Masks the arguments of a site's command in what it printed. Any of them may be a password."""
+    words = list(argv[1:])
+    for argument in argv[1:]:  # in a script, as after `sh -c`, only the options and their values count
+        words += re.findall(r"(?<!\S)-\S+(?:\s+[^-\s]\S*)?|\S+[=:@]\S+", argument)
+    pieces = set(words)
+    for word in words:
+        if len(word.split()) == 1 or word.startswith("-"):
+            for piece in re.split(r"""[\s=:@,;'"]+""", word):
+                pieces.add(re.sub(r"^-\w", "", piece))  # as in -Psecret
+    for piece in sorted(pieces, key=len, reverse=True):
+        if len(piece) > 2 and not re.fullmatch("--[a-z-]+", piece):
+            text = re.sub(rf"(?:(?<![A-Za-z0-9])|(?<=-\w)){re.escape(piece)}(?![A-Za-z0-9])", MASK, text)
+    return mask_message(text)
+
+
+class _Masker:
+    """Masks the texts in nested lists and dicts, and remembers the secrets that it has found."""
+
+    def __init__(self, value: Any) -> None:
+        self.found: set[str] = set()
+        self._names: set[str] = set()  # of parameters that a command gives to a secret-looking flag
+        self.masked = self._walk(value)
+        if self._names:
+            self.masked = self._walk(value)
+
+    def _walk(self, value: Any, name: str = "") -> Any:
+        if isinstance(value, str):
+            return self._text(value, name)
+        if isinstance(value, Mapping):
+            # A plain `key` is that of a metric.
+            return {key: self._walk(item, "" if key == "key" else str(key)) for key, item in value.items()}
+        if isinstance(value, (list, tuple)):
+            if name.upper().endswith(_SITE_COMMANDS) and len(value) > 1:
+                self.found.add(" ".join(value[1:]))
+                return [value[0], MASK]
+            return [self._word(item, before, name) for before, item in zip([None, *value], value)]
+        return value
+
+    def _word(self, word: Any, before: Any, list_name: str) -> Any:
+        """A list may be a command, or `NAME=VALUE` settings. No quotes then say where a value ends."""
+        if not isinstance(word, str):
+            return self._walk(word)
+        if list_name == "energy_methods" and word.startswith("command:") and len(word.split()) > 1:
+            program, arguments = word.split(maxsplit=1)
+            self.found.add(arguments)
+            return f"{program} {MASK}"
+        if isinstance(before, str) and re.fullmatch(r"--?[\w.-]+", before) and not word.startswith("--"):
+            return self._text(word, before)
+        if assignment := re.fullmatch(r"([\w.+/-]+)=(.*)", word, re.DOTALL):
+            return f"{assignment[1]}={self._text(assignment[2], assignment[1])}"
+        return self._text(word, list_name)
+
+    def _text(self, text: str, name: str) -> str:
+        if name.upper().endswith(_SITE_COMMANDS) and len(text.split()) > 1:
+            self.found.add(text)
+            return f"{text.split()[0]} {MASK}"
+        if text and (_is_secret(name, text) or name.strip("{}") in self._names):
+            self.found.add(text)
+            return MASK
+        for start, end in _secret_spans(text):
+            secret = text[start:end].strip("'\"")
+            self.found.update([secret, secret.partition(":")[2] or secret])  # a URL's is USER:PASSWORD
+        if "{" in text:
+            for _, start, end in _named_values(text):
+                self._names.update(_PLACEHOLDER.findall(text[start:end]))
+        return mask(text)
+
+
+def masked(value: Any) -> Any:
+    """Returns a copy of nested lists and dicts without their secrets."""
+    return _Masker(value).masked
+
+
+def secrets_in(value: Any) -> set[str]:
+    return _Masker(value).found - {MASK}
+
+
+def holds_secrets(value: Any) -> bool:
+    """Whether a file with these lists and dicts must be for its owner only."""
+    return bool(secrets_in(value))
+
+
+def has_shell_text(parameters: Mapping[str, str]) -> bool:
+    return any(parameters.get(name) for name in SHELL_PARAMETERS)
+
+
+def with_digests(parameters: Mapping[str, str]) -> dict[str, str]:
+    """Returns a job's parameters with digests in place of shell text. They still tell whether two runs had the same."""
+    stored = dict(parameters)
+    for name in SHELL_PARAMETERS:
+        if stored.get(name) and not _DIGEST.fullmatch(stored[name]):
+            stored[name] = "sha256:" + hashlib.sha256(stored[name].encode(errors="backslashreplace")).hexdigest()
+    return stored
+
+
+def without_secrets(record: dict[str, Any], known: Collection[str] = ()) -> dict[str, Any]:
+    """Returns a result or a rank's record as it may be shown. Doing so twice changes nothing more."""
+    given = {name: record[name] for name in _GIVEN if name in record}
+    provenance = given.get("provenance")
+    if isinstance(provenance, dict) and isinstance(provenance.get("parameters"), dict):
+        given["provenance"] = {**provenance, "parameters": with_digests(provenance["parameters"])}
+    masker = _Masker(given)
+    secrets = {*known, *masker.found}
+    shown = {**_with_masked_messages(record, secrets), **masker.masked}
+    if isinstance(record.get("energy"), dict):
+        shown["energy"] = _with_masked_messages(record["energy"], secrets)
+    return shown
+
+
+def _with_masked_messages(section: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
+    shown = dict(section)
+    for name in _QUOTING:
+        messages = section.get(name)
+        if isinstance(messages, str):
+            shown[name] = mask(messages, known)
+        elif isinstance(messages, list):
+            shown[name] = [mask(text, known) if isinstance(text, str) else text for text in messages]
+    return shown
