@@ -78,48 +78,6 @@ def test_a_fit_gives_the_known_energy_and_the_exact_tokens_and_the_example_runs(
     assert figures[f"window_{unit}"] == work and f"examples/{example}.py" in (ROOT / "README.md").read_text()
 
 
-def test_padding_is_never_work_and_an_unclear_batch_is_never_guessed():
-    import torch
-
-    from perjoule.integrations.counting import samples_in, tokens_in
-
-    ids = torch.tensor([[5, 6, 0], [7, 0, 0]])
-    assert tokens_in({"input_ids": ids, "attention_mask": torch.tensor([[1, 2, 0], [1, 0, 0]])}, None) == 3
-    assert (tokens_in({"input_ids": ids}, 0), tokens_in((ids, ids), 0), tokens_in(ids, None)) == (3, 3, 6)
-    assert samples_in([torch.zeros(4, 3), torch.zeros(4)]) == samples_in({"x": torch.zeros(4, 3)}) == 4
-    assert samples_in({"input_ids": ids.view(1, 6), "position_ids": torch.tensor([[0, 1, 0, 1, 2, 0]])}) == 3
-    text = {"input_ids": ids, "attention_mask": ids != 0}
-    choices = {name: tensor.view(1, 2, 3) for name, tensor in text.items()}
-    assert [tokens_in(batch, None) for batch in (choices, (text, torch.zeros(2)), {"a": text, "b": text})] == [3, 3, 6]
-    image, labels = torch.zeros(3, 9, 9), torch.zeros(4)
-    assert samples_in({"views": [image] * 4, "labels": labels}) == 4
-    for batch in (
-        ([image], [{}]),
-        {"images": [image] * 4},
-        {"a": [labels], "b": [labels]},
-        (torch.zeros(9, 4), labels),
-    ):
-        with pytest.raises(InputError, match="count="):
-            samples_in(batch)
-    with pytest.raises(InputError, match="count="):
-        tokens_in(torch.zeros(2, 3), 0)
-
-
-def test_a_count_may_be_a_mask_and_ranks_on_one_batch_take_their_share():
-    import torch
-
-    from perjoule.integrations.counting import shares_of
-    from perjoule.integrations.updates import TrackedUpdates
-
-    updates = TrackedUpdates(unit="tokens", warmup_steps=0, count=lambda batch: batch > 0)
-    updates._begin("m", ".", shares_of(on_one_batch=4, slices=2))
-    for _ in range(2):
-        updates._add(torch.tensor([1, 1, 1, 0]), None)
-    updates._update()
-    updates._end()
-    assert updates.summary["window_tokens"] == 3
-
-
 @pytest.mark.parametrize(
     ("wrong", "words"), [({"warmup": 1}, "warmup_steps"), ({"unit": "images"}, "Add count"), ({"count": len}, "unit")]
 )

@@ -6,12 +6,11 @@ Each line of its input is a limit in watts, which it answers with a line: empty,
 
 from __future__ import annotations
 
-import contextlib
 import os
 import select
 import signal
-import sys
 
+from perjoule.core.log import log
 from perjoule.energy.limit_drivers import DRIVERS, Driver, NoControl
 
 
@@ -20,8 +19,7 @@ def restore(driver: Driver, found_w: float) -> None:
         if driver.limit_w() != found_w:
             driver.set(found_w)
     except NoControl as why:
-        with contextlib.suppress(OSError):
-            print(f"perjoule: the power limit was not restored: {why}. Run: {driver.by_hand(found_w)}", file=sys.stderr)
+        log.error(f"the power limit was not restored: {why}. Run: {driver.by_hand(found_w)}")
 
 
 def _answer(driver: Driver, order: bytes) -> bytes:

@@ -1,14 +1,28 @@
-"""The real tokens, or the samples, in a batch."""
+"""The real tokens, or the samples, in a batch. A batch whose count is not certain is refused."""
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+import re
+from typing import Any, Iterator, Mapping, NamedTuple
 
 import torch
 
 from perjoule.core.errors import InputError
 
 TOKENS, SAMPLES = "tokens", "samples"
+_PADDING_MASK = re.compile(r"(pad|att|input|src).*mask|^mask$")
+
+
+class Batching(NamedTuple):
+    """What the framework says of its batches."""
+
+    size: int | None = None  # the samples in a full one
+    stacked: bool = False  # by torch's default collator, which gives every tensor a row for each sample
+    pad_token_id: int | None = None
+
+
+def uncertain(why: str) -> InputError:
+    return InputError(f"{why}, so the work cannot be counted. Give the callback count=")
 
 
 def unit_of(batch: Any) -> str:
@@ -21,45 +35,73 @@ def shares_of(on_one_batch: float, slices: int = 1) -> dict[str, float]:
 
 
 def _parts(batch: Any) -> list[Any]:
-    return list(batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, (list, tuple)) else ())
+    if isinstance(batch, Mapping):
+        return list(batch.values())
+    return list(batch) if isinstance(batch, (list, tuple)) else []
 
 
-def _tensors(batch: Any) -> list[torch.Tensor]:
-    """Not those further inside, which may be single samples, or the batches of several loaders."""
-    return [part for part in _parts(batch) or [batch] if isinstance(part, torch.Tensor) and part.dim()]
+def _nested(batch: Any) -> Iterator[Any]:
+    """The batch, and everything inside it."""
+    yield batch
+    for part in _parts(batch):
+        yield from _nested(part)
 
 
-def _encodings(batch: Any) -> list[Mapping[str, Any]]:
-    """What a tokenizer gave. It may stand beside the labels, or be one of a pair of texts."""
-    if isinstance(batch, Mapping) and ("input_ids" in batch or "attention_mask" in batch):
-        return [batch]
-    return [found for part in _parts(batch) for found in _encodings(part)]
+def _has_rows(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dim() > 0
+
+
+def tokens_in(batch: Any, batching: Batching) -> Any:
+    """The tokens that are not padding. They stay a tensor on the device, so that nothing waits for it."""
+    mappings = [part for part in _nested(batch) if isinstance(part, Mapping)]
+    for name in (name for mapping in mappings for name in mapping):
+        if "input_ids" in str(name) and name not in ("input_ids", "decoder_input_ids"):
+            raise uncertain(f"the batch has {name}, which the model may or may not be given")
+    encodings = [mapping for mapping in mappings if "input_ids" in mapping]
+    if not encodings:
+        alone, *others = _parts(batch) or [batch]
+        if mappings or others:
+            raise uncertain("the batch has no input_ids")
+        encodings = [{"input_ids": alone}]
+    return sum(_real_tokens(encoding, batching.pad_token_id) for encoding in encodings)
 
 
 def _real_tokens(encoding: Mapping[str, Any], pad_token_id: int | None) -> Any:
-    ids, mask = encoding.get("input_ids"), encoding.get("attention_mask")
-    if isinstance(mask, torch.Tensor) and (mask.dim() == 2 or mask.shape == getattr(ids, "shape", None)):
-        return mask.count_nonzero()  # packed rows may number their documents in it
+    ids, mask = encoding["input_ids"], encoding.get("attention_mask")
     if not isinstance(ids, torch.Tensor) or ids.is_floating_point():
-        raise InputError("the batch has no token ids that can be found. Give the callback count=")
-    return ids.numel() if pad_token_id is None else (ids != pad_token_id).count_nonzero()
+        raise uncertain("the batch has no tensor of token ids")
+    if mask is not None:
+        if not isinstance(mask, torch.Tensor) or mask.shape != ids.shape or mask.is_floating_point():
+            raise uncertain("attention_mask is not one whole number for each token")
+        return mask.count_nonzero()  # packed rows may number their documents in it
+    if pad_token_id is not None:
+        return (ids != pad_token_id).count_nonzero()
+    for name, value in encoding.items():
+        if _PADDING_MASK.search(str(name)) and value is not None:
+            raise uncertain(f"the batch has {name} and no attention_mask")
+    return ids.numel()
 
 
-def tokens_in(batch: Any, pad_token_id: int | None) -> Any:
-    """As a tensor where the count is on the device, so that nothing waits for it."""
-    encodings = _encodings(batch) or [{"input_ids": next(iter(_tensors(batch)), None)}]
-    return sum(_real_tokens(encoding, pad_token_id) for encoding in encodings)
-
-
-def samples_in(batch: Any) -> Any:
-    if isinstance(batch, Mapping) and isinstance(batch.get("cu_seq_lens_q"), torch.Tensor):
-        return len(batch["cu_seq_lens_q"]) - 1  # samples that were joined into one row
-    if isinstance(batch, Mapping) and isinstance(ids := batch.get("input_ids"), torch.Tensor):
-        positions = batch.get("position_ids")
-        joined = len(ids) == 1 and isinstance(positions, torch.Tensor) and "attention_mask" not in batch
-        return (positions == 0).count_nonzero() if joined else len(ids)  # type: ignore[union-attr]
-    rows = {len(tensor) for tensor in _tensors(batch)}
+def samples_in(batch: Any, batching: Batching) -> int:
+    """The batch's rows. Unless the default collator made them, the caller must see that they match `batching.size`."""
+    if batching.stacked:
+        tensors = [part for part in _nested(batch) if _has_rows(part)]
+    elif isinstance(batch, Mapping) and _has_rows(batch.get("input_ids")):
+        tensors = [batch["input_ids"]]  # images beside a text may have rows of their own
+    else:
+        tensors = [part for part in _parts(batch) or [batch] if _has_rows(part)]
+    rows = {len(tensor) for tensor in tensors}
     if len(rows) != 1:
-        why = "the batch's tensors differ in their rows" if rows else "the batch is nested, or holds no tensor"
-        raise InputError(f"{why}, so its samples cannot be told. Give the callback count=")
-    return rows.pop()
+        raise uncertain("the batch's tensors differ in their rows" if rows else "the batch is nested, or has no tensor")
+    count = rows.pop()
+    if batching.size and count > batching.size:
+        raise uncertain(f"a batch of {batching.size} samples has {count} rows")
+    if not batching.size and not batching.stacked and not _has_labels(batch, count):
+        raise uncertain("the loader has no batch size, and the batch has no labels to show that its rows are samples")
+    return count
+
+
+def _has_labels(batch: Any, rows: int) -> bool:
+    """Whether the batch has one number for each row, beside a tensor of more dimensions."""
+    dimensions = {part.dim() for part in _parts(batch) if _has_rows(part) and len(part) == rows}
+    return 1 in dimensions and len(dimensions) > 1

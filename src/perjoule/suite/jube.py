@@ -17,6 +17,7 @@ from typing import NamedTuple
 from perjoule.core.errors import InputError
 from perjoule.core.files import write_text
 from perjoule.core.locations import cache_dir
+from perjoule.core.log import log
 from perjoule.prepare.download import download
 
 OLDEST = (2, 5, 1)
@@ -64,22 +65,18 @@ def require_jube() -> Jube:
     if launcher.exists() and "perjoule" not in launcher.read_text(errors="replace"):
         raise InputError(f"{launcher} does not run, or is too old. {_REMEDY}")
     with tempfile.TemporaryDirectory() as scratch:
-        _say(f"no usable JUBE on PATH; fetching it once into {place}")
+        log.info(f"no usable JUBE on PATH; fetching it once into {place}")
         unpacked = from_debian(Path(scratch))
         found = install(unpacked, place) if unpacked else None
         if found:
-            _say(f"using JUBE {found.version} from this system's package")
+            log.info(f"using JUBE {found.version} from this system's package")
             return found
-        _say(f"downloading JUBE {RELEASE} from {RELEASE_URL}")
+        log.info(f"downloading JUBE {RELEASE} from {RELEASE_URL}")
         found = install(from_release(RELEASE_URL, RELEASE_SHA256, Path(scratch)), place)
     if not found or found.version != RELEASE:
         launcher.unlink(missing_ok=True)
         raise InputError(f"the download did not give a working JUBE {RELEASE}. {_REMEDY}")
     return found
-
-
-def _say(text: str) -> None:
-    print(f"perjoule: {text}", file=sys.stderr, flush=True)
 
 
 def from_debian(scratch: Path, apt_options: Sequence[str] = ()) -> Path | None:

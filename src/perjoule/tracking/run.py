@@ -79,9 +79,10 @@ class Run:
         try:
             yield
         except Exception as error:
-            self._note_fault(error)
+            self.note_fault(error)
 
-    def _note_fault(self, error: Exception) -> None:
+    def note_fault(self, error: Exception) -> None:
+        """Fails the run, which is said once."""
         if not self.fault:
             self.fault = f"the measurement broke off ({type(error).__name__}: {error})"
             log.error(f"{self.fault}. The training goes on.")
@@ -96,21 +97,39 @@ class Run:
             if job := os.environ.get(folders.JOB_FOLDER):
                 out, planned = job, stored(read_record(RunFolder(Path(job)).job, "job")["spec"])[1]
             folder = folders.take(Path(out).expanduser() if out else None, self._parent, rank)
-            recorder = Recorder(folder, rank, self._options.spec(planned and planned.recorded()))
+            self._planned = planned and planned.recorded()
+            recorder = Recorder(folder, rank, self._options.spec(self._planned))
             if rank.index == 0:
                 recorder.provenance.update(script_provenance())
             self._watch = SignalWatch(lambda reason: self._end(CANCELLED, reason))
-            self.recorder, self._phases = recorder, Phases(self._options, recorder, self.guarded)
+            self.recorder = recorder
             atexit.register(self._at_exit)
             self._on_ending.callback(self._watch.close)
-            self._on_ending.callback(self._phases.restore_limit)
-            if threading.current_thread() is threading.main_thread():
-                self._on_ending.enter_context(when_continued(self._phases.note_stop))
             try:
-                self._phases.start()
+                self._new_phases(recorder).start()
             except KeyboardInterrupt as error:  # no `with` block has begun, and a notebook lives on
                 self.finish(error)
                 raise
+
+    def restart(self, options: Options) -> None:
+        """Drops what was measured, and begins again in the same folder. A framework may retry a training."""
+        recorder, phases = self.recorder, self._phases
+        if not recorder or not phases:
+            return
+        self._options, self.fault = options, None
+        with self.guarded():
+            phases.restore_limit()
+            recorder.record["notes"] = ["the training was begun again, and its earlier attempts are not in the figures"]
+            recorder.record.pop("power_limit_search", None)
+            recorder.spec = options.spec(self._planned)
+            self._new_phases(recorder).start()
+
+    def _new_phases(self, recorder: Recorder) -> Phases:
+        phases = self._phases = Phases(self._options, recorder, self.guarded)
+        self._on_ending.callback(phases.restore_limit)
+        if threading.current_thread() is threading.main_thread():
+            self._on_ending.enter_context(when_continued(phases.note_stop))
+        return phases
 
     def step(self, work: Any = 1, loss: Any = None) -> None:
         """After each step. `work` is this rank's, as a number or a tensor. The last `loss` must be finite."""
@@ -118,7 +137,7 @@ class Run:
             try:
                 self._phases.step(work, loss)
             except Exception as error:
-                self._note_fault(error)
+                self.note_fault(error)
         elif not self._began:
             raise InputError("the run has not begun. Use track in a `with` statement, and call step inside it.")
 

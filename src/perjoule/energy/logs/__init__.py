@@ -8,12 +8,12 @@ import heapq
 import itertools
 import math
 import re
-import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import Iterator, List, Optional, Tuple
 
 from perjoule.core.errors import InputError
+from perjoule.core.log import log
 from perjoule.core.tables import find_table
 from perjoule.energy.channel import Channel
 from perjoule.energy.logs.clocks import settle_times
@@ -84,7 +84,7 @@ class PowerLog:
 @functools.lru_cache(maxsize=None)
 def _note(path: Path, text: str) -> None:
     """Once, although a log is read to check it and then again to use it."""
-    print(f"note: {path.name}: {text}", file=sys.stderr)
+    log.warning(f"{path.name}: {text}")
 
 
 def _on_its_host(series: Series) -> Series:
