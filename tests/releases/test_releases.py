@@ -19,6 +19,7 @@ from support.commands import BIN, COMBINER, QUICK, ROOT, parameters, perjoule, r
 
 # Sentences and titles may be reworded, and remarks may be added. Figures, codes and keys may not change.
 PROSE = {"setting", "against", "caveats", "remarks", "reason", "reasons", "notes", "findings", "sensors_not_read"}
+PROSE |= {"finding", "warnings", "changed_over_time"}
 VERDICTS = ("offers", "acceptance", "nightly", "regression", "check", "drafted-check", "history", "plan")
 VERDICTS = [f"{name}.json" for name in VERDICTS]
 JUBE_RUNS = {"gpt2": "llm_benchmark_nvidia.yaml", "capriccio": "capriccio_benchmark.yaml", "tune": "tune.yaml"}
@@ -91,6 +92,36 @@ def assert_filled_as(old, new):
     assert [column for column in before if before[column] and not now[column]] == []
 
 
+def reaches_zero(low, mean):
+    return isinstance(low, float) and low < 0.05 * mean
+
+
+def correct_estimates(summary, table, comparison):
+    """These runs' energy is estimated. The releases gave it intervals, prices, CO2 and verdicts, and it gets none.
+
+    Nor does a rate keep an interval that reaches zero.
+    """
+    priced, from_energy = re.compile("(cost|co2_kg)_per_"), re.compile(r"_wh(_|$)|kwh_|power_.*_w(_|$)|energy")
+    for setting in summary["settings"]:
+        for key in list(setting["metrics"]):
+            if priced.match(key):
+                del setting["metrics"][key]
+            elif from_energy.search(key) or reaches_zero(
+                setting["metrics"][key]["low"], setting["metrics"][key]["mean"]
+            ):
+                setting["metrics"][key].update(low=None, high=None)
+    for row in table:
+        for key in row:
+            if priced.match(key) or (from_energy.search(key) and key.endswith(("_low", "_high"))):
+                row[key] = ""
+            elif key.endswith("_low") and reaches_zero(row[key], row[key.removesuffix("_low")]):
+                row[key] = row[key.removesuffix("_low") + "_high"] = ""
+    for pair in comparison["pairs"]:
+        for key, metric in pair["metrics"].items():
+            if from_energy.search(key):
+                metric.update(verdict="unreliable", low=None, high=None)
+
+
 def lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
@@ -112,9 +143,14 @@ def test_report_and_compare_give_the_releases_figures(manifest, recompute):
         name: in_process.perjoule(*words(manifest["read_by"][name]), *option).stdout
         for name in ("summary.json", "summary.csv", "comparison.json")
     }
-    assert_kept({**read_json("expected/summary.json"), "recomputed": recompute}, read_json("summary.json"))
-    assert_table_kept(Path("expected/summary.csv").read_text(), Path("summary.csv").read_text())
+    summary = {**read_json("expected/summary.json"), "recomputed": recompute}
     comparison = {**read_json("expected/comparison.json"), "recomputed": recompute}
+    old_table, new_table = Path("expected/summary.csv").read_text(), Path("summary.csv").read_text()
+    table = figures(old_table)
+    correct_estimates(summary, table, comparison)
+    assert_kept(summary, read_json("summary.json"))
+    assert_columns_kept(old_table, new_table)
+    assert_kept(table, figures(new_table))
     assert_kept(comparison, json.loads(shown["comparison.json"]))
     assert contents("runs", "by-hand", "two-ranks", "studies") == stored
 
@@ -124,9 +160,18 @@ def test_report_and_compare_give_the_releases_figures(manifest, recompute):
 )
 @pytest.mark.parametrize("name", VERDICTS)
 def test_the_verdicts_on_made_up_machines_are_the_releases(manifest, name):
-    line = manifest["read_by"][name]
+    line, expected = manifest["read_by"][name], read_json(f"expected/{name}")
+    if name == "history.json":  # the release passed a machine that had stopped running
+        line += " --as-of 2026-03-08"
     shown = in_process.perjoule(*words(line), code=None).stdout
-    assert_kept(read_json(f"expected/{name}"), read_json(name) if name in line else json.loads(shown))
+    found = read_json(name) if name in line else json.loads(shown)
+    if name == "nightly.json":  # the release took its means across the step
+        (before,), (now,) = expected["settings"], found["settings"]
+        assert now["earlier_runs"] + now["runs"] == before["runs"] and now["n"] == 9
+        assert now["metrics"]["tokens_per_second"]["mean"] == approx(90_000, rel=0.005)
+        for key in ("runs", "n", "energy_n", "metrics"):
+            del before[key]
+    assert_kept(expected, found)
 
 
 @pytest.mark.slow

@@ -95,24 +95,25 @@ def test_a_node_with_a_cap_of_its_own_is_held_against_the_others(check):
 @pytest.mark.parametrize(
     ("made", "clause", "why"),
     [
-        ({"sensor": "estimate"}, POWER, "not measured (estimated)"),
-        ({"sensor": None}, POWER, "unknown or incomplete"),
-        ({"seconds": 3.0}, POWER, "poor quality: short window"),
-        ({"stall": 20}, FLOOR, "poor quality (stall)"),
-        ({"name": "unknown GPU"}, "{metric: mfu_percent, at_least: 0}", "no figure for mfu_percent"),
-        ({}, "{where: {llm_model_size: 800M}, metric: tokens_per_second, at_least: 1}", "no finished run matches"),
+        ({"sensor": "estimate"}, POWER, "unmeasured_energy"),
+        ({"sensor": None}, POWER, "no_energy"),
+        ({"seconds": 3.0}, POWER, "poor_energy"),
+        ({"stall": 20}, FLOOR, "unsteady"),
+        ({"stall": 2}, FLOOR, "unsteady"),
+        ({"name": "unknown GPU"}, "{metric: mfu_percent, at_least: 0}", "no_figure"),
+        ({}, "{where: {llm_model_size: 800M}, metric: tokens_per_second, at_least: 1}", "no_matching_run"),
         (
             {"model": "800M", "nlayers": 2},
             "{where: {model: 800M}, metric: loss, at_least: 0}",
-            "no finished run matches",
+            "no_matching_run",
         ),
-        ({}, "{metric: accuracy, at_least: 0.5}", "no finished run matches"),
-        ({}, "{benchmark: capriccio, metric: samples_per_second, at_least: 1}", "no finished run matches"),
+        ({}, "{metric: accuracy, at_least: 0.5}", "no_matching_run"),
+        ({}, "{benchmark: capriccio, metric: samples_per_second, at_least: 1}", "no_matching_run"),
     ],
 )
 def test_what_cannot_be_trusted_is_undecided(check, made, clause, why):
     verdict, _, record = check(fleet(1, made=made), clause)
-    assert verdict == "undecided" and why in record["checks"][0]["findings"][0]["reason"]
+    assert verdict == "undecided" and record["checks"][0]["findings"][0]["code"] == why
 
 
 def test_one_replayed_run_keeps_the_others_from_passing(check):
@@ -374,9 +375,9 @@ def test_one_node_5_percent_slow_among_512_is_named(tmp_path):
         runs = [template._replace(hosts=(node,), metrics={"tokens_per_second": rate}) for node, rate in rates.items()]
         found = accept(agreed, Catalog(runs))
         close = {each.reading.hosts[0] for each in found.checks[0].close}
-        blamed += len(found.failing_nodes - {slow})
+        blamed += bool(found.failing_nodes - {slow})
         doubted += len(close - {slow})
-        named += slow in found.failing_nodes | close
-        failed += slow in found.failing_nodes
+        named += slow in found.failing_nodes | found.undecided_nodes | close
+        failed += slow in found.failing_nodes | found.undecided_nodes
     assert named >= 0.99 * trials and failed >= 0.95 * trials
-    assert blamed <= 2 * trials and doubted <= 15 * trials  # of 511 sound nodes, 0.7 and 11 are expected
+    assert blamed <= 0.05 * trials and doubted <= 15 * trials  # of 511 sound nodes, 11 are close calls

@@ -73,9 +73,9 @@ def test_other_energy_blocks_only_energy(sensor, named, if_allowed):
     perjoule("compare", A, B, "--fail-below", 0.95, "--metrics", "throughput")
 
 
-def test_gpus_and_ipus_have_one_scope():
+def test_an_ipus_chip_and_a_gpus_board_are_different_scopes():
     make_repeats(B, sensor="ipu")
-    assert verdicts() == ["inside the noise"] * 2
+    assert verdicts() == ["inside the noise", "refused"]
 
 
 def test_estimates_do_not_compare_machines():
@@ -132,7 +132,10 @@ def test_a_night_with_holes_does_not_pass(trouble):
         (B / "0/result.json").write_text("{")
     elif trouble == "unfinished":
         (B / "0/result.json").unlink()
-    assert "failed" in perjoule("compare", A, B, "--fail-below", 0.5, code=1).stdout
+    verdict, code = {"damaged": (2, "damaged"), "unfinished": (2, "unfinished"), "no energy": (1, "no_energy")}.get(
+        trouble, (1, "run_failed")
+    )
+    assert compared("--fail-below", 0.5, code=verdict)["check"]["findings"][0]["code"] == code
 
 
 def test_copies_are_no_repeats():

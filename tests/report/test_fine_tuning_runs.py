@@ -26,7 +26,7 @@ def repeats(real, folder, seconds):
     for number, each in enumerate(seconds):
 
         def change(result, each=each, number=number):
-            result["phases_s"]["setup"] = number + (each or 0)
+            result["phases_s"]["setup"] = number + (each or 0) + ord(folder)
             result["throughput"] = {"quality": "good", "reasons": []}  # however busy the machine was
             result["metrics"].update(target_reached=bool(each), time_to_target_s=each, energy_to_target_wh=each)
 
@@ -36,21 +36,26 @@ def repeats(real, folder, seconds):
 
 def test_a_real_run_is_verified_and_reported(real):
     said = perjoule("report", real, "--recompute", "--out", "s.json", "--figures", "figures", "--carbon", 400).stdout
-    assert "Time to target (s): 1 x CPU" in said and "million samples (estimated)" in said and "tokens" not in said
+    assert (
+        "Time to target (s): 1 x CPU" in said
+        and "Efficiency (estimated)" in said
+        and "CO2" not in said
+        and "tokens" not in said
+    )
     (setting,), stored = read_json("s.json")["settings"], read_json(real / "result.json")["metrics"]
     for name in ("samples_per_second", "samples_per_wh", "accuracy", "time_to_target_s"):
         assert setting["metrics"][name]["mean"] == pytest.approx(stored[name])
     assert "> eval<" in Path("figures/power.svg").read_text()
     make_run(Path("gpt"))
-    assert "workload capriccio against gpt2" in refusal("compare", real, "gpt", "--allow", "model,length")
+    assert "B lacks the benchmark capriccio" in refusal("compare", real, "gpt", "--allow", "model,length")
 
 
 def test_less_time_to_the_target_is_better(real):
     repeats(real, "a", [100, 101, 99])
     repeats(real, "b", [50, 51, 49])
     found = json.loads(perjoule("compare", "a", "b", "--json").stdout)["pairs"][0]["metrics"]
-    for name in ("time_to_target_s", "energy_to_target_wh"):
-        assert (found[name]["verdict"], found[name]["ratio"]) == ("better", 2)
+    for name, verdict in (("time_to_target_s", "better"), ("energy_to_target_wh", "unreliable")):  # an estimate
+        assert (found[name]["verdict"], found[name]["ratio"]) == (verdict, 2)
     perjoule("compare", "b", "a", "--fail-below", 0.95, code=1)
 
 

@@ -8,12 +8,19 @@ import pytest
 from support.in_process import perjoule, refusal
 from support.made_fleet import nights, result, store, store_as_jube, trials
 
+from perjoule.analysis.loading import load_runs
+
 RELEASE = Path(__file__).resolve().parents[1] / "releases/d63a9ff/files"
 CODES = {"passed": 0, "failed": 1, "undecided": 2}
 
 
+def last_date(folder):
+    return max(run.date for run in load_runs([folder]).runs if run.date).isoformat()
+
+
 def watched(folder, *flags):
-    done = perjoule("history", folder, "--fail-below", 0.95, "--json", *flags, code=None)
+    """As on the day of the last run, unless the flags say otherwise."""
+    done = perjoule("history", folder, "--fail-below", 0.95, "--json", "--as-of", last_date(folder), *flags, code=None)
     record = json.loads(done.stdout)
     assert done.returncode == CODES[record["check"]["verdict"]]
     return record["check"]["verdict"], record
@@ -120,15 +127,15 @@ def test_estimated_energy_is_left_out_unless_it_is_asked_for(tmp_path):
     store(tmp_path, *nights([1] * 3, made={"sensor": "estimate"}))
     assert (
         "Tokens/Wh is left out: the energy is not measured"
-        in perjoule("history", tmp_path, "--fail-below", 0.95).stdout
+        in perjoule("history", tmp_path, "--fail-below", 0.95, "--as-of", last_date(tmp_path)).stdout
     )
     assert watched(tmp_path, "--metrics", "efficiency")[0] == "undecided"
 
 
 def test_a_setting_that_no_longer_runs_is_named(tmp_path):
     store(tmp_path, *nights([1] * 9), *nights([1] * 3, made={"model": "800M"}))
-    (remark,) = watched(tmp_path)[1]["remarks"]
-    assert remark.startswith("GPT-2 800M") and remark.endswith("has not run since 2026-03-03.")
+    (finding,) = watched(tmp_path)[1]["check"]["findings"]
+    assert (finding["code"], finding["verdict"]) == ("overdue", "undecided") and "GPT-2 800M" in finding["subject"]
 
 
 def test_runs_of_the_first_release_take_their_date_from_their_ranks(tmp_path):
@@ -146,7 +153,7 @@ def test_runs_of_the_first_release_take_their_date_from_their_ranks(tmp_path):
 
 def test_bad_input_is_refused(tmp_path):
     store(tmp_path / "a", *nights([1]))
-    assert "two earlier runs" in refusal("history", tmp_path / "a", "--fail-below", 0.95)
+    assert "two earlier runs" in refusal("history", tmp_path / "a", "--fail-below", 0.95, "--as-of", "2026-03-02")
     assert "such as 0.95" in refusal("history", tmp_path / "a", "--fail-below", 95)
     assert "Did you mean throughput?" in refusal("history", tmp_path / "a", "--metrics", "thruput")
     assert "has no date" in refusal("history", store(tmp_path / "b", result(started=None, ended=None)))
@@ -161,6 +168,16 @@ def test_six_nights_of_2_percent_each_fail():
 @pytest.mark.parametrize("between_nights", [0, 0.01])
 def test_thirty_stable_nights_raise_few_false_alarms(between_nights):
     assert trials(100, [1] * 30, between_nights)["passed", frozenset()] >= 95
+
+
+def share(outcomes, verdict):
+    return sum(count for (own, _), count in outcomes.items() if own == verdict) / outcomes.total()
+
+
+@pytest.mark.parametrize("count", [5, 14])
+def test_one_slow_run_in_six_fails_few_sound_machines_and_hides_no_loss(count):
+    assert share(trials(100, [1] * count, slow_runs=True), "passed") >= 0.95
+    assert share(trials(100, [1] * (count - 2) + [0.9] * 2, slow_runs=True), "failed") >= 0.9
 
 
 def test_a_slow_drift_is_found_before_it_fails():

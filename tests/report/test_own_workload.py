@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.commands import read_json, rows
 from support.in_process import perjoule, refusal
-from support.made_runs import edit, make_run
+from support.made_runs import as_runs, edit, make_run
 
 from perjoule.analysis.summary import summary_table
 
@@ -103,7 +103,7 @@ def test_a_metric_that_was_declared_anew_is_not_compared(repeats):
 def test_the_summary_the_page_and_the_exports_show_it(repeats):
     results = repeats("runs") + repeats("runs", (50, 50.5, 49.5), chunk=16, sensor=None)
     repeats("runs", [1], status="oom")
-    table = summary_table(results)
+    table = summary_table(as_runs(results))
     assert table.columns[2::2] == ["Sorts/s", "Sorts/Wh", "Swaps", "Hits", "Energy"]
     assert [(row[0], row[6]) for row in table.rows] == [("1 x H100, chunk 8", 100), ("1 x H100, chunk 16", 50)]
 

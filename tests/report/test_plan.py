@@ -80,8 +80,8 @@ def test_a_deadline_or_a_budget_names_the_cheapest_measured_setting(runs):
         return choice["option"] and choice["option"]["devices"], choice["finding"]
 
     assert chosen("--deadline-days", days[4] * 0.9)[0] == 8
-    assert chosen("--budget-kwh", kwh[16] * 2)[0] == 4
-    assert "reaches past that limit" in chosen("--deadline-days", days[8] * 1.001)[1]
+    assert chosen("--budget-kwh", kwh[16] * 2, "--scope", "accelerators")[0] == 4
+    assert chosen("--deadline-days", days[8] * 1.001, code=2)[0] is None  # its interval reaches past that
     assert chosen("--budget-kwh", kwh[4] * 1.1, "--pue", 1.2, code=1)[0] is None
     nothing, finding = chosen("--deadline-days", days[16] * 0.9, "--devices", 64, code=1)
     assert nothing is None and "The nearest is 16 x H100" in finding
@@ -90,17 +90,19 @@ def test_a_deadline_or_a_budget_names_the_cheapest_measured_setting(runs):
 def test_the_price_of_nodes_decides_where_it_is_given_and_an_estimate_never_does(runs):
     make_series(Path("frugal"), (4,), step_s, watts=200.0)
     make_series(Path("guessed"), (4,), step_s, watts=1.0, sensor="estimate")
-    asked = ("--label", "A", runs, "--label", "B", "frugal", "guessed", "--tokens", 1e9, "--deadline-days", 9)
+    asked = ("--label", "A", runs, "--label", "B", "frugal", "--tokens", 1e9, "--deadline-days", 9)
     owned = ("--price", 0.2, "--years", 5, "--utilisation", 1, "--node-price", 1e5, "--node-price", "B=3e5")
     assert [planned(*asked, *flags)["choices"][0]["option"]["set"] for flags in ((), owned)] == ["B", "A"]
+    (choice,) = planned("guessed", *asked, code=2)["choices"]
+    assert choice["option"] is None and [finding["code"] for finding in choice["findings"]] == ["unmeasured_energy"]
 
 
-def test_the_choice_says_what_stands_against_it():
-    make_run(Path("runs/stalled"), 30, 100.0, stall=9, dropout=0.1)
+def test_the_choice_says_where_the_work_differs():
+    make_run(Path("runs/lighter"), 30, 100.0, dropout=0.1)
     make_run(Path("runs/steady"))
-    asked = ("runs", "--tokens", 1e9, "--budget-kwh", 2000, "--pue", 1.5)
+    asked = ("runs", "--tokens", 1e9, "--budget-kwh", 2000, "--pue", 1.5, "--scope", "accelerators")
     finding = planned(*asked)["choices"][0]["finding"]
-    assert "Within 2,000 kWh with the PUE" in finding and "the window was not steady" in finding
+    assert "Within 2,000 kWh with the PUE" in finding
     assert "The settings differ in dropout, so they do not do the same work" in finding
 
 

@@ -4,42 +4,61 @@ import math
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import stats
-from support.made_runs import STEPS, make_repeats, make_run
+from support.made_runs import STEPS, as_runs, make_repeats, make_run
 from support.trials import shares
 
+from perjoule.analysis.extrapolation import extrapolated
 from perjoule.analysis.summary import summary_table
-from perjoule.core.statistics import mean, ratio
+from perjoule.core.statistics import mean, ratio, typical
 
 samples = st.lists(st.floats(1, 1e6), min_size=2, max_size=12)
 
 
 def rows(results):
-    table = summary_table(results)
+    table = summary_table(as_runs(results))
     return {row[0]: dict(zip(table.columns, row, strict=True)) for row in table.rows}
 
 
 @given(samples.filter(lambda values: max(values) > 1.001 * min(values)))
 def test_a_mean_has_scipys_interval(values):
     interval = stats.ttest_1samp(values, 0).confidence_interval()
-    assert mean(values)[1:] == pytest.approx(interval, rel=1e-9, abs=1e-6)
+    found = mean(values)
+    if interval.low < 0.05 * found.value:
+        assert found[1:] == (None, None, tuple(sorted(values)))
+    else:
+        assert found[1:3] == pytest.approx(interval, rel=1e-9, abs=1e-6)
+
+
+@given(samples, st.booleans())
+def test_the_typical_values_lie_together_and_near_the_best(values, lower_is_better):
+    kept = typical(values, lower_is_better)
+    better = [value for value in values if (value < min(kept) if lower_is_better else value > max(kept))]
+    assert kept and max(kept) / min(kept) < 1.16 and len(better) < len(values) / 4
+
+
+@given(st.lists(st.tuples(st.sampled_from([4, 8, 16]), st.floats(1, 5)), min_size=3, max_size=6), st.integers(1, 128))
+def test_an_extrapolated_interval_stays_above_zero(points, devices):
+    assume(len({size for size, _ in points}) > 1)
+    found = extrapolated(points, devices)
+    assert found is None or 0 < found.low <= found.value <= found.high * (1 + 1e-9)
 
 
 @given(samples, samples, st.floats(1e-3, 1e3))
 def test_a_ratio_turns_over_has_no_unit_and_widens_in_company(a, b, unit):
     there, back = ratio(a, b), ratio(b, a)
     assert there.low <= there.value <= there.high
-    assert there == pytest.approx((1 / back.value, 1 / back.high, 1 / back.low), rel=1e-6)
-    assert there == pytest.approx(ratio([x * unit for x in a], [x * unit for x in b]), rel=1e-6)
+    assert there[:3] == pytest.approx((1 / back.value, 1 / back.high, 1 / back.low), rel=1e-6)
+    assert there[:3] == pytest.approx(ratio([x * unit for x in a], [x * unit for x in b])[:3], rel=1e-6)
     assert ratio(a, b, among=10).high >= there.high
 
 
 def test_a_ratio_against_a_constant_is_students():
     values = [99.0, 100.0, 101.0]
     margin = stats.t.ppf(0.975, 2) * stats.sem(values) / 100
-    assert ratio(values, [50.0] * 3) == pytest.approx((2, 2 / math.exp(margin), 2 * math.exp(margin)))
+    assert ratio(values, [50.0] * 3)[:3] == pytest.approx((2, 2 / math.exp(margin), 2 * math.exp(margin)))
 
 
 @pytest.mark.slow
@@ -61,7 +80,7 @@ def test_a_tenth_lost_is_found():
 def test_the_summary_is_across_runs():
     seconds = (60, 62, 65)
     results = make_repeats(Path("a"), seconds) + make_repeats(Path("a"), [30], batch_size=2)
-    table = summary_table([*results, make_run(Path("oom"), status="oom")])
+    table = summary_table(as_runs([*results, make_run(Path("oom"), status="oom")]))
     rates = [STEPS * 32 * 1024 / each for each in seconds]
     margin = stats.t.ppf(0.975, 2) * stats.sem(rates)
     assert table.columns == ["Setting", "n", "Tokens/s", "±", "Tokens/Wh", "±", "Energy"]

@@ -152,16 +152,17 @@ def test_the_report_and_its_exports_show_a_stall_and_blame_no_device():
     make_repeats(A, (31, 31.2, 31.1), ranks=2)
     outs = [word for kind in ("html", "md", "csv", "json") for word in ("--out", f"s.{kind}")]
     said = perjoule("report", A, *outs, "--figures", "figures").stdout
-    assert "not steady in 1 run (stall)" in said and "the ranking is not reliable" in said
+    assert "not steady in 1 run (stall)" in said and "Fastest" not in said
     for name in ("s.html", "s.md"):
         text = Path(name).read_text()
         assert "poor (stall)" in text and "45.0 s, or 43% of the window" in text and "a/suspended" in text
     table, record = rows(Path("s.csv").read_text()), read_json("s.json")
-    assert [list(row.values())[-5:-3] for row in table] == [["stall", "poor"], ["", "good"]]
-    assert list(table[0])[-3:] == ["set", "imported_from", "changed_over_time"]
+    assert [list(row.values())[-8:-6] for row in table] == [["stall", "poor"], ["", "good"]]
+    assert list(table[0])[-6:-2] == ["set", "imported_from", "changed_over_time", "doubts"]
+    assert [row["doubts"] for row in table] == ["unsteady", ""]
     assert record["settings"][0]["throughput_reasons"][0]["code"] == "stall" and not record["suspects"]
-    assert record["scaling"][0]["caveats"] == ["the baseline's window was not steady"]
-    assert "Unsteady: 1 x H100" in Path("figures/throughput.svg").read_text()
+    assert record["scaling"][0]["low"] is None and "baseline cannot be judged" in record["scaling"][0]["caveats"][0]
+    assert "Not ranked: 1 x H100" in Path("figures/throughput.svg").read_text()
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

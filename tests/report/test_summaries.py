@@ -13,7 +13,7 @@ from support.commands import read_json, rows, run
 from support.in_process import perjoule, refusal
 from support.made_runs import STEPS, edit, make_repeats, make_run
 
-from perjoule.analysis.loading import find
+from perjoule.analysis.loading import load_runs
 from perjoule.core.study_record import Chart, Study, Table
 from perjoule.energy.channel import THROTTLED
 from perjoule.report.power import read_trace
@@ -138,7 +138,7 @@ def test_the_answer_ranks_only_like_with_like():
     lines = perjoule("report", RUNS, "--out", "s.md").stdout.splitlines()
     assert lines[2].startswith("  Fastest: 1 x H100,") and "inside the noise" in lines[2]
     assert lines[3].startswith("  Most efficient: 1 x A100,") and "beyond the noise" in lines[3]
-    assert "Only 2 of 3 settings" in lines[3] and lines[4].startswith("GPT-2 tiny")
+    assert "Cannot be judged: 1 x Desktop" in lines[3] and lines[4].startswith("GPT-2 tiny")
 
 
 def test_users_text_stays_text():
@@ -169,7 +169,7 @@ def test_the_power_figure_leaves_out_impossible_readings():
     lines = journal.read_text().splitlines()
     lines[60] = json.dumps([json.loads(lines[60])[0], [65535.0, None, 0]])
     journal.write_text("\n".join(lines) + "\n")
-    ((_, watts),) = read_trace(find([Path("run")]).runs[0]).lines.values()
+    ((_, watts),) = read_trace(load_runs([Path("run")]).runs[0]).lines.values()
     assert 299 < max(value for value in watts if value > 0) < 301
 
 

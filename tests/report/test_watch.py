@@ -11,7 +11,7 @@ from support.made_fleet import RATE, nights, result, store, store_as_jube
 
 from perjoule.analysis.acceptance import accept
 from perjoule.analysis.contract import read_contract
-from perjoule.analysis.fleet import fleets
+from perjoule.analysis.fleet import fleets, like_settings
 from perjoule.analysis.loading import Catalog
 from perjoule.analysis.run import run_from
 from perjoule.report.canvas import COLOURS, render
@@ -73,8 +73,8 @@ def made_runs(count, rng, slow=()):
 
 def test_the_chart_of_1000_nodes_names_the_worst_and_draws_the_bounds(contract):
     runs = made_runs(1000, random.Random(0), {412: 0.94, 17: 0.9})
-    (fleet,) = fleets(runs, accept(read_contract(contract), Catalog(runs)))
-    assert [(*member.place[0], member.standing) for member in fleet.odd] == [
+    (fleet,) = fleets(like_settings(runs), accept(read_contract(contract), Catalog(runs)))
+    assert [(*member.place[0], member.standing) for member in fleet.outliers] == [
         *(("n0017", "fails the contract"), ("n0412", "outlier"))
     ]
     drawing = render(every_node(fleet, COLOURS[1]), "svg").decode()
@@ -84,7 +84,7 @@ def test_the_chart_of_1000_nodes_names_the_worst_and_draws_the_bounds(contract):
 
 def test_a_large_sound_machine_rarely_has_an_outlier():
     rng = random.Random(0)
-    assert sum(bool(fleets(made_runs(1000, rng))[0].odd) for _ in range(5)) <= 1
+    assert sum(bool(fleets(like_settings(made_runs(1000, rng)))[0].outliers) for _ in range(5)) <= 1
 
 
 def test_the_partner_of_a_slow_node_does_not_stand_out():
@@ -100,14 +100,15 @@ def test_a_node_that_stands_out_in_one_figure_only_gets_a_warning():
     assert warning.startswith("The means include nodes that stand out: n2.")
 
 
-def test_a_mean_over_a_drift_says_so_wherever_it_shows():
+def test_after_a_drift_only_its_end_counts_and_that_is_said_wherever_it_shows():
     store(RUNS, *nights([0.98**night for night in range(6)]))
     text, record = reported(RUNS)
     (row,), (setting,) = rows(Path("r.csv").read_text()), record["settings"]
     drift = setting["changed_over_time"][0]
     assert drift.startswith("Tokens/s drifted down by") and drift.endswith("from 2026-03-01 to 2026-03-06")
     assert drift in row["changed_over_time"] and drift in record["warnings"][0]
-    assert f"tokens/s. The mean spans a change: {drift}." in text and "| changed |" in text
+    assert f"They are those since {drift}." in text and "| since a change |" in text
+    assert setting["metrics"]["tokens_per_second"]["mean"] == pytest.approx(RATE * 0.98**5, rel=0.01)
     assert record["changes"][0]["size"] == pytest.approx(0.98**5 - 1, abs=0.01)
 
 
@@ -123,7 +124,8 @@ def test_a_loss_between_two_single_runs_is_named_and_not_called_a_drift():
 
 def test_a_loss_is_dated_from_a_night_before_it():
     store(RUNS, *nights([1] * 4), *nights([1, 1, 0.8, 0.8], hosts="n2"))
-    assert "from 2026-03-03" not in (warning := reported(RUNS)[1]["warnings"][0]) and "went down" in warning
+    (change, _) = reported(RUNS)[1]["changes"]
+    assert (change["hosts"], change["from"][:10], change["to"][:10]) == ("n2", "2026-03-02", "2026-03-03")
 
 
 def test_a_change_of_setting_is_in_the_history_and_in_no_mean():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.commands import BIN, perjoule, read_json, refusal
-from support.made_runs import make_run
+from support.made_runs import as_runs, make_run
 
 from perjoule.analysis.summary import scaling_summary
 
@@ -60,5 +60,5 @@ def test_a_real_sweep_prints_its_efficiency():
 def test_the_terminal_says_that_finished_runs_mix_the_two():
     sizes = {4: 32, 8: 32, 16: 64}
     results = [make_run(Path(str(n)), ranks=n, global_batch_size=batch, hz=0.5) for n, batch in sizes.items()]
-    table, (remark,) = scaling_summary(results)
+    table, (remark,) = scaling_summary(as_runs(results))
     assert [row[2] for row in table.rows] == ["50.0", "100.0"] and MIXED in remark

@@ -70,17 +70,25 @@ def nights(speeds, first=0, **options):
     ]
 
 
-def trials(count, speeds, between_nights=0.0):
-    """`history`'s verdicts at 0.95 and the kinds of change found, with three repeats and 1% noise."""
+def one_sided(rng):
+    """A run's speed on a production machine: 1% of noise, and one run in six is 12 to 30% slow."""
+    return rng.gauss(1, 0.01) * (1 - rng.uniform(0.12, 0.30) if rng.random() < 1 / 6 else 1)
+
+
+def trials(count, speeds, between_nights=0.0, slow_runs=False, repeats=3):
+    """`history`'s verdicts at 0.95 and the kinds of change found, with 1% noise or with `one_sided` noise."""
     template, rng, outcomes = run_from(result(), Path()), random.Random(1), Counter()
     for _ in range(count):
         runs = []
         for night, speed in enumerate(speeds):
             level, date = speed * rng.gauss(1, between_nights), FIRST_NIGHT + timedelta(days=night)
-            for _ in range(3):
-                figures = {key: level * rng.gauss(1, 0.01) for key in ("tokens_per_second", "tokens_per_wh")}
+            for _ in range(repeats):
+                if slow_runs:  # a run that is held up loses efficiency too
+                    figures = dict.fromkeys(("tokens_per_second", "tokens_per_wh"), level * one_sided(rng))
+                else:
+                    figures = {key: level * rng.gauss(1, 0.01) for key in ("tokens_per_second", "tokens_per_wh")}
                 runs.append(template._replace(started=date, metrics=figures))
-        found = history(Catalog(runs), bar=0.95)
+        found = history(Catalog(runs), bar=0.95, as_of=date)
         (tracks,) = found.tracks.values()
-        outcomes[found.check.verdict, frozenset(change.kind for track in tracks for change in track.changes)] += 1
+        outcomes[found.gate.verdict, frozenset(change.kind for track in tracks for change in track.changes)] += 1
     return outcomes

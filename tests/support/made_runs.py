@@ -4,7 +4,9 @@ import itertools
 import json
 import math
 from dataclasses import asdict
+from pathlib import Path
 
+from perjoule.analysis.run import run_from
 from perjoule.core.files import write_record
 from perjoule.core.run_folder import RunFolder
 from perjoule.energy.channel import Channel
@@ -97,6 +99,10 @@ def make_run(
 def make_repeats(folder, seconds=(60.0, 60.3, 59.8), **options):
     first = len(list(folder.glob("*")))
     return [make_run(folder / str(first + number), each, **options) for number, each in enumerate(seconds)]
+
+
+def as_runs(results):
+    return [run_from(result, Path()) for result in results]
 
 
 def edit(path, change):

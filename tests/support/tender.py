@@ -58,7 +58,7 @@ def coverage(result, cost, noise, trials, repeats=3):
             found.runs += noisy_runs(result, Path(str(n)), [n / cost(n)] * repeats, noise, rng, **traits)
         found.runs = [run._replace(energy=None) for run in found.runs]  # it is fitted in the same way
         (option,) = plan(sets.Sets(found), Request(1, devices=(128,)), Tariff()).options
-        _, low, high = option.figures["days"]
+        _, low, high, _ = option.figures["days"]
         held += low <= truth <= high
         widths.append(high / low)
     return held / trials, median(widths)
@@ -71,5 +71,5 @@ def two_folders(result, gap, noise, trials):
         path.mkdir(exist_ok=True)
     for _ in range(trials):
         runs = noisy_runs(result, paths[0], [1] * 3, noise, rng) + noisy_runs(result, paths[1], [gap] * 3, noise, rng)
-        with mock.patch.object(sets, "find", lambda *_, runs=runs: Catalog(runs)):
+        with mock.patch.object(sets, "load_runs", lambda *_, runs=runs: Catalog(runs)):
             yield sets.gather(paths)

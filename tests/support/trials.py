@@ -25,7 +25,7 @@ def shares(result, n=(5, 5), noise=(0.02, 0.02), loss=0.0, settings=1, trials=10
     different = found = 0
     for _ in range(trials):
         a, b = (_side(template, rng, n[side], noise[side], 1 - loss * side, settings) for side in (0, 1))
-        verdicts = [outcome.verdict for pair in compare(a, b).pairs for outcome in pair.outcomes]
+        verdicts = [contrast.verdict for pair in compare(a, b).pairs for contrast in pair.contrasts]
         assert len(verdicts) == 2 * settings
         different += BETTER in verdicts or WORSE in verdicts
         found += verdicts[0] == WORSE

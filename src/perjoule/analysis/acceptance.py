@@ -2,28 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from perjoule.analysis.bounds import (
-    FAILED,
-    UNDECIDED,
-    Finding,
-    Outcome,
-    judge_clause,
-    missing_nodes,
-    overall,
-    with_blame,
-)
+from perjoule.analysis.bounds import Outcome, judge_clause, missing_nodes, with_blame
 from perjoule.analysis.contract import Contract, check_names
-from perjoule.analysis.description import printable
+from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
 from perjoule.analysis.loading import Catalog
-from perjoule.analysis.reruns import same_requests, superseded, vouching
+from perjoule.analysis.reruns import retested_since, same_requests, superseded
+from perjoule.analysis.roles import altered_code, check_allowed
 from perjoule.analysis.run import StoredRun
-from perjoule.core.errors import InputError
-from perjoule.core.files import read_record
-from perjoule.core.run_folder import COMPILED, OK, UNTESTED, RunFolder
+from perjoule.core.run_folder import COMPILED, OK, UNTESTED
 
 
 class Acceptance(NamedTuple):
@@ -31,17 +20,21 @@ class Acceptance(NamedTuple):
     checks: list[Outcome]  # the contract's
     endings: Outcome
     coverage: Outcome
+    code: Outcome
     runs: list[StoredRun]  # those that count
     superseded: list[StoredRun]  # by a later run on the same nodes
     latest: bool  # whether those are set aside
 
     @property
     def outcomes(self) -> list[Outcome]:
-        return [*self.checks, self.endings, self.coverage]
+        outcomes = [*self.checks, self.endings, self.coverage]
+        if self.code.findings:
+            outcomes.append(self.code)
+        return outcomes
 
     @property
     def verdict(self) -> str:
-        return overall(outcome.verdict for outcome in self.outcomes)
+        return overall(self.findings)
 
     @property
     def findings(self) -> list[Finding]:
@@ -70,50 +63,52 @@ class Acceptance(NamedTuple):
         return {host for f in self.findings if f.verdict == UNDECIDED for host in f.hosts} - self.failing_nodes
 
 
-def accept(contract: Contract, found: Catalog, latest: bool = False) -> Acceptance:
-    """Every run counts, or a node could be run again until it passes. `latest` is for nodes that were repaired."""
+def accept(contract: Contract, found: Catalog, latest: bool = False, allow: Collection[str] = ()) -> Acceptance:
+    """Judges all runs as one machine's. Each counts, or a node could be run again until it passes.
+
+    `latest` is for nodes that were repaired.
+    """
     check_names(contract, found.runs)
-    runs = [run for run in found.runs if run.status != COMPILED]
+    check_allowed(allow, found.runs)
+    runs = [run._replace(set_name="") for run in found.runs if run.status != COMPILED]
     requests = same_requests(runs)
+    code = Outcome("like runs executed the same code")
+    for reason in dict.fromkeys(filter(None, (altered_code(group, allow) for group in requests))):
+        code.findings.append(Finding("code_differs", UNDECIDED, reason))
     old = superseded(requests)
     set_aside = set(map(id, old)) if latest else set()
     runs, *requests = ([run for run in group if id(run) not in set_aside] for group in (runs, *requests))
     finished = [run for run in runs if run.status == OK]
     endings = Outcome("every run finished", findings=[each for group in requests for each in _failed_runs(group)])
-    endings.findings += [Finding(UNDECIDED, (), text.rstrip(".")) for text in (*found.disputed, *found.skipped)]
+    endings.findings += found.findings
     coverage = Outcome("every node was tested", findings=[each for group in requests for each in _untested(group)])
     wanted = dict.fromkeys([*contract.nodes, *(node for clause in contract.clauses for node in clause.nodes)])
     if hosts := missing_nodes(wanted, runs):
         reason = "untested: the contract names it, and it has no run"
-        coverage.findings.append(Finding(FAILED, hosts, reason, blamed=hosts))
+        coverage.findings.append(Finding("untested", FAILED, reason, hosts=hosts, blamed=hosts))
     absent = {host for outcome in (endings, coverage) for finding in outcome.findings for host in finding.blamed}
     checks = [judge_clause(clause, finished, absent) for clause in contract.clauses]
-    return Acceptance(contract, checks, endings, coverage, runs, old, latest)
+    return Acceptance(contract, checks, endings, coverage, code, runs, old, latest)
 
 
 def _failed_runs(alike: Sequence[StoredRun]) -> Iterator[Finding]:
-    failures = [
-        Finding(FAILED, run.hosts, f"{run.description.title}: {run.status}: {run.reason[:300]}".rstrip(". "), run=run)
-        for run in alike
-        if run.status not in (OK, UNTESTED)
-    ]
+    failures = []
+    for run in alike:
+        if run.status not in (OK, UNTESTED):
+            reason = f"{run.description.title}: {run.status}: {run.reason[:300]}".rstrip(". ")
+            failures.append(Finding("run_failed", FAILED, reason, hosts=run.hosts, run=run))
     for failure in with_blame(failures, [run for run in alike if run.status == OK]):
-        wrong = _computed_wrongly(failure.run) if failure.run and len(failure.hosts) > 1 else ()
-        yield failure._replace(blamed=wrong, cleared=()) if wrong else failure
-
-
-def _computed_wrongly(run: StoredRun) -> tuple[str, ...]:
-    """Such a fault comes and goes, so no pass with another partner clears these nodes."""
-    with contextlib.suppress(InputError, OSError):
-        devices = read_record(RunFolder(run.folder).result, "result")["devices"]
-        return tuple(dict.fromkeys(printable(device["host"]) for device in devices if device.get("wrong_result")))
-    return ()
+        if failure.run and failure.run.wrong_hosts and len(failure.hosts) > 1:
+            # Such a fault comes and goes, so no pass with another partner clears these nodes.
+            failure = failure._replace(blamed=failure.run.wrong_hosts, cleared=())
+        yield failure
 
 
 def _untested(alike: Sequence[StoredRun]) -> Iterator[Finding]:
-    tested = vouching(run for run in alike if run.status != UNTESTED)
+    tested = retested_since(run for run in alike if run.status != UNTESTED)
     for missed in alike:
         if missed.status == UNTESTED:
             hosts = tuple(host for host in missed.hosts if not tested(host, missed))
             if hosts or not missed.hosts:
-                yield Finding(FAILED, hosts, f"untested: {missed.reason[:300]}".rstrip(". "), run=missed, blamed=hosts)
+                reason = f"untested: {missed.reason[:300]}".rstrip(". ")
+                yield Finding("untested", FAILED, reason, hosts=hosts, run=missed, blamed=hosts)

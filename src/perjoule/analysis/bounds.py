@@ -8,32 +8,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from perjoule.analysis.contract import Clause
-from perjoule.analysis.readings import Reading, is_pipeline, like_runs, medians, readings
-from perjoule.analysis.reruns import vouching
+from perjoule.analysis.contract import Clause, is_of
+from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
+from perjoule.analysis.readings import Place, Reading, is_pipeline, medians, readings
+from perjoule.analysis.reruns import retested_since
+from perjoule.analysis.roles import UNASKED, group_by
 from perjoule.analysis.run import SMALLEST, StoredRun
 from perjoule.core.hostlist import compress
 from perjoule.core.metrics import HIGHER, LOWER
-from perjoule.core.statistics import robust_deviation
+from perjoule.core.statistics import deviations_among, robust_deviation
 
-PASSED, FAILED, UNDECIDED = "passed", "failed", "undecided"
 LEAST_FOR_MEDIAN = 3
-_LEAST_FOR_NOISE = 8
+_LEAST_FOR_CHANCE = 5  # figures, from which their scatter says how far one may stray
+_LEAST_FOR_CLOSE = 8
+_CHANCE_RISK = 0.01  # of failing any sound node on a single figure
 _ROUNDING = 1e-12  # a figure that is on its bound meets it
-
-
-class Finding(NamedTuple):
-    """A figure that failed or cannot be judged, a failed run, or nodes without a run."""
-
-    verdict: str
-    hosts: tuple[str, ...]
-    reason: str
-    device: str = ""
-    value: float | None = None
-    margin: float | None = None
-    run: StoredRun | None = None
-    blamed: tuple[str, ...] = ()  # those of the hosts that are at fault
-    cleared: tuple[str, ...] = ()  # those that passed with other partners
+_BETTER_THAN_MEDIAN = "better_than_median"
 
 
 class Bound(NamedTuple):
@@ -63,16 +53,17 @@ class Outcome:
 
     @property
     def verdict(self) -> str:
-        return overall(finding.verdict for finding in self.findings)
+        return overall(self.findings)
+
+    @property
+    def faults(self) -> list[Finding]:
+        """The figures that fail by being too bad."""
+        return [f for f in self.findings if f.verdict == FAILED and f.code != _BETTER_THAN_MEDIAN]
 
     @property
     def worst(self) -> Judged | None:
         blamed = {id(finding.run) for finding in self.findings if finding.blamed}
         return min(self.judged, key=lambda each: (id(each.reading.run) not in blamed, each.margin), default=None)
-
-
-def overall(verdicts: Iterable[str]) -> str:
-    return max(verdicts, key=(PASSED, UNDECIDED, FAILED).index, default=PASSED)
 
 
 def missing_nodes(nodes: Iterable[str], runs: Iterable[StoredRun]) -> tuple[str, ...]:
@@ -84,7 +75,7 @@ def missing_nodes(nodes: Iterable[str], runs: Iterable[StoredRun]) -> tuple[str,
 def with_blame(failures: Sequence[Finding], passing: Iterable[StoredRun]) -> Iterator[Finding]:
     """A group's failure is not that of a node which passed with other partners."""
     failed = {frozenset(failure.hosts) for failure in failures}
-    passed = vouching(run for run in passing if len(run.hosts) > 1 and frozenset(run.hosts) not in failed)
+    passed = retested_since(run for run in passing if len(run.hosts) > 1 and frozenset(run.hosts) not in failed)
     for failure in failures:
         group = failure.hosts if len(failure.hosts) > 1 else ()
         cleared = tuple(host for host in group if failure.run and passed(host, failure.run))
@@ -94,7 +85,7 @@ def with_blame(failures: Sequence[Finding], passing: Iterable[StoredRun]) -> Ite
 def peer_groups(runs: Sequence[StoredRun], key: str, compared: bool) -> list[list[Reading]]:
     """The figures that may share a median. Energy of another scope is another figure."""
     groups: dict[Any, list[Reading]] = defaultdict(list)
-    for number, alike in enumerate(like_runs(runs)):
+    for number, alike in enumerate(group_by(runs, UNASKED)):
         for run in alike:
             found = readings(run, key, by_device=not (compared and is_pipeline(run)))
             scope = run.energy.scope if run.energy and run.description.metrics[key].needs_energy else ""
@@ -115,49 +106,124 @@ def judge_clause(clause: Clause, finished: Sequence[StoredRun], absent: Iterable
     runs = [run for run in finished if clause.selects(run)]
     if not runs:
         reason = "no finished run matches it. Run that benchmark, or correct `benchmark` and `where`"
-        outcome.findings.append(Finding(UNDECIDED, (), reason))
+        if clause.benchmark and not any(is_of(run, clause.benchmark) for run in finished):
+            reason = f"no finished run matches it: this set lacks the benchmark {clause.benchmark}. Run that"
+        outcome.findings.append(Finding("no_matching_run", UNDECIDED, reason))
         return outcome
     several_places = len({frozenset(run.hosts) for run in runs}) > 1
     for peers in peer_groups(runs, clause.metric, bool(clause.within)):
         _judge_peers(clause, peers, several_places, outcome)
     if missing := set(missing_nodes(clause.nodes, runs)).difference(absent):
         reason = "no run on these nodes matches it. Run it there, or give this check `nodes: any`"
-        outcome.findings.append(Finding(UNDECIDED, tuple(sorted(missing)), reason))
+        outcome.findings.append(Finding("no_matching_run", UNDECIDED, reason, hosts=tuple(sorted(missing))))
     outcome.findings.sort(key=lambda f: (f.verdict != FAILED, not f.blamed, f.margin or 0))
     return outcome
 
 
-def _judge_peers(clause: Clause, peers: list[Reading], several_places: bool, outcome: Outcome) -> None:
-    outcome.findings += [Finding(UNDECIDED, r.hosts, r.doubt, r.device, r.value, run=r.run) for r in peers if r.doubt]
-    sound = [(reading, reading.value) for reading in peers if reading.value is not None and not reading.doubt]
-    if not sound:
-        return
-    usual = list(medians(peers).values())
-    # The repeats of one node are each other's peers.
-    bounds = bounds_of(clause, statistics.median(usual if len(usual) > 1 else [value for _, value in sound]))
-    better = {HIGHER: 1, LOWER: -1, None: 0}[peers[0].run.description.metrics[clause.metric].better]
-    noise = robust_deviation([value for _, value in sound]) if len(sound) >= _LEAST_FOR_NOISE else 0
-    failures, passing = [], []
-    for reading, value in sound:
-        broken = [bound for bound in bounds if bound.margin(value) < 0]
-        faults = [bound for bound in broken if bound.median is None or bound.sign != -better]
-        bound = min(faults or bounds, key=lambda each: each.margin(value))
-        judged = Judged(reading, bound, bound.margin(value))
-        outcome.judged.append(judged)
-        finding = Finding(FAILED, reading.hosts, "", reading.device, value, judged.margin, reading.run)
-        if faults:
-            failures.append(finding._replace(reason=_breach(bound, value)))
+class _Peers:
+    """The figures that can be judged among like runs, and the bounds that follow from them."""
+
+    def __init__(self, clause: Clause, peers: Sequence[Reading]) -> None:
+        self.sound = [reading for reading in peers if reading.trust.judged]
+        self.values: dict[Place, list[float]] = defaultdict(list)
+        for reading in self.sound:
+            self.values[reading.place].append(reading.value or 0)
+        every = [reading.value or 0 for reading in self.sound]
+        self.usual = list(medians(peers).values())
+        self.bounds: list[Bound] = []
+        self.noise = self._reach = 0.0
+        if not every:
+            return
+        # The repeats of one node are each other's peers.
+        self._median = statistics.median(self.usual if len(self.usual) > 1 else every)
+        self.bounds = bounds_of(clause, self._median)
+        # Where neither way is better, as with power, the higher of only two is taken for the worse.
+        better = peers[0].run.description.metrics[clause.metric].better or (LOWER if len(self.usual) == 2 else None)
+        self.better_side = {HIGHER: -1, LOWER: 1, None: 0}[better]  # the sign of the bound on that side
+        if len(every) >= _LEAST_FOR_CHANCE:
+            self.noise = robust_deviation(every)
+            by_chance = deviations_among(2 * len(every), _CHANCE_RISK) * self.noise
+            self._reach = min(by_chance, 2 * (clause.within or 0) * abs(self._median))
+
+    def broken(self, value: float) -> list[Bound]:
+        return [bound for bound in self.bounds if bound.margin(value) < 0]
+
+    def faults(self, value: float) -> list[Bound]:
+        """Returns the bounds that a figure breaks, other than by being far better than the median."""
+        return [bound for bound in self.broken(value) if bound.median is None or bound.sign != self.better_side]
+
+    def is_narrow_miss(self, value: float) -> bool:
+        """Whether a figure misses only `within`, and by no more than chance gives among so many."""
+        broken = self.broken(value)
+        only_within = bool(broken) and all(bound.median is not None for bound in broken)
+        return only_within and abs(value - self._median) <= self._reach
+
+
+def _judge_peers(clause: Clause, readings_of_peers: list[Reading], several_places: bool, outcome: Outcome) -> None:
+    peers = _Peers(clause, readings_of_peers)
+    failures, too_good, passing = [], [], []
+    for reading in readings_of_peers:
+        finding = _judge_figure(reading, peers, outcome) if reading.trust.judged else _judge_doubted(reading, peers)
+        if not finding or finding.code == _BETTER_THAN_MEDIAN:
+            passing.append(reading.run)
+        if not finding:
             continue
-        passing.append(reading.run)
-        if broken:
-            reason = f"{_breach(bound, value)}. That is the better side, so its peers may be at fault"
-            outcome.findings.append(finding._replace(reason=reason))
-        elif abs(value - bound.value) < noise and bound.sign != -better:
-            outcome.close.append(judged)
+        if finding.code == _BETTER_THAN_MEDIAN:
+            too_good.append(finding)
+        elif finding.verdict == FAILED:
+            failures.append(finding)
+        else:
+            outcome.findings.append(finding)
     outcome.findings += with_blame(failures, passing)
-    if clause.within and (weakness := _weak_median([r for r, _ in sound], usual, clause.within, several_places)):
-        hosts = tuple(sorted({host for reading, _ in sound for host in reading.hosts}))
-        outcome.findings.append(Finding(UNDECIDED, hosts, weakness))
+    if len(peers.usual) != 2 or not failures:  # of two, the other one's failure says it all
+        outcome.findings += too_good
+    if not peers.sound or not clause.within:
+        return
+    if weakness := _weak_median(peers.sound, peers.usual, clause.within, several_places):
+        hosts = tuple(sorted({host for reading in peers.sound for host in reading.hosts}))
+        outcome.findings.append(Finding("weak_median", UNDECIDED, weakness, hosts=hosts))
+
+
+def _about(reading: Reading, code: str, verdict: str, reason: str, margin: float | None = None) -> Finding:
+    return Finding(code, verdict, reason, "", reading.hosts, reading.device, reading.value, margin, reading.run)
+
+
+def _judge_doubted(reading: Reading, peers: _Peers) -> Finding:
+    """A doubted figure never passes. It fails where its peers show that the cause is the node's own."""
+    doubt, value = reading.trust, reading.value
+    if value is not None and (faults := peers.faults(value)):
+        bound = min(faults, key=lambda each: each.margin(value))
+        if doubt.is_own_fault(-bound.margin(value)):
+            reason = f"{_breach(bound, value)}, and {doubt.reason}"
+            return _about(reading, doubt.code, FAILED, reason, bound.margin(value))
+    return _about(reading, doubt.code, UNDECIDED, doubt.reason)
+
+
+def _judge_figure(reading: Reading, peers: _Peers, outcome: Outcome) -> Finding | None:
+    """Adds a figure's margin to the outcome, and returns a finding unless it passes."""
+    value = reading.value or 0
+    faults = peers.faults(value)
+    bound = min(faults or peers.bounds, key=lambda each: each.margin(value))
+    judged = Judged(reading, bound, bound.margin(value))
+    outcome.judged.append(judged)
+    if peers.is_narrow_miss(value):
+        repeats = peers.values[reading.place]
+        if len(repeats) == 1:
+            reason = f"{_breach(bound, value)}, as chance gives among {len(peers.sound):,} figures. Repeat it"
+            return _about(reading, "narrow_miss", UNDECIDED, reason, judged.margin)
+        centres = statistics.fmean(repeats), statistics.median(repeats)
+        if not any(map(peers.broken, centres)):
+            return None
+    if faults:
+        code = "beyond_bound" if bound.median is None else "far_from_median"
+        return _about(reading, code, FAILED, _breach(bound, value), judged.margin)
+    if judged.margin < 0:
+        reason = f"{_breach(bound, value)}. That is the better side, so its peers may be at fault"
+        return _about(reading, _BETTER_THAN_MEDIAN, FAILED, reason, judged.margin)
+    is_close = abs(value - bound.value) < peers.noise and bound.sign != peers.better_side
+    if is_close and len(peers.sound) >= _LEAST_FOR_CLOSE:
+        outcome.close.append(judged)
+    return None
 
 
 def _breach(bound: Bound, value: float) -> str:

@@ -6,29 +6,32 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from perjoule.analysis.findings import FAILED, UNDECIDED, Finding
 from perjoule.analysis.labels import phrase
 from perjoule.analysis.pairing import Neighbours, pair_up
-from perjoule.analysis.repeats import RunGroup, gain, known
-from perjoule.core.errors import InputError, suggest
+from perjoule.analysis.repeats import METRIC_WORDS, RunGroup, check_metric_words, gain
+from perjoule.analysis.roles import (
+    ALLOWED_AS,
+    UNASKED,
+    USUAL_WORDS,
+    Role,
+    allow_words,
+    altered_code,
+    check_allowed,
+    names_of,
+    traits_of,
+)
+from perjoule.analysis.trust import UNMEASURED
 from perjoule.core.metrics import Metric
 from perjoule.core.statistics import Estimate
 from perjoule.energy.channel import MEASURED
 
-BETTER, WORSE, NOISE, UNTESTED, REFUSED = "better", "worse", "inside the noise", "needs repeats", "refused"
+BETTER, WORSE, NOISE, NEEDS_REPEATS, REFUSED = "better", "worse", "inside the noise", "needs repeats", "refused"
 MISSING, UNRELIABLE, IMPORTED = "missing", "unreliable", "imported, no verdict"
-# The short words of --metrics and --allow. Any other is a metric's key, or a parameter's name.
-METRIC_KEYS = {"time-to-target": "time_to_target_s", "energy-to-target": "energy_to_target_wh"}
-METRIC_WORDS = ("throughput", "efficiency", *METRIC_KEYS)
 # Users' checks on these rest on being judged by METRIC_WORDS alone, unless they ask for more.
 _FIRST_WORKLOADS = ("gpt2", "capriccio")
-_ALLOWED_AS = {
-    "max_len": "length",
-    "global_batch_size": "batch",
-    "dataset": "data",
-    "slice_number": "data",
-    "synthetic_rows": "data",
-}
-_ALLOWABLE = ("precision", "batch", "data", "length", "model", "scope")
+_SHOWN_AS = {"max_len": "length", "fast_paths": "fast paths", "code_digest": "code", "script_digest": "script's code"}
+_SHOWN_LENGTH = {"data": 15, "code_digest": 10, "script_digest": 10}
 
 _Pairs = list[tuple[RunGroup, RunGroup]]
 
@@ -41,36 +44,39 @@ class Difference(NamedTuple):
 
     def __str__(self) -> str:
         a, b = ("none" if v is None else phrase("", v).strip() for v in (self.a, self.b))
-        if self.name == "data":
-            a, b = a[:15], b[:15]
-        name = {"max_len": "length", "fast_paths": "fast paths"}.get(self.name, self.name)
-        return f"{name} {a} against {b}"
+        length = _SHOWN_LENGTH.get(self.name)
+        return f"{_SHOWN_AS.get(self.name, self.name)} {a[:length]} against {b[:length]}"
 
 
-class Outcome(NamedTuple):
+class Contrast(NamedTuple):
+    """One metric of a pair."""
+
     metric: Metric
     verdict: str
     gain: Estimate | None = None  # above 1, B is better
     reason: str = ""
+    code: str = ""  # of the reason
 
 
 class Pair(NamedTuple):
     a: RunGroup
     b: RunGroup
     differences: list[Difference]
-    outcomes: list[Outcome]
+    contrasts: list[Contrast]
 
 
 class Comparison(NamedTuple):
     pairs: list[Pair]
-    only_a: dict[RunGroup, str]  # with the reason
-    only_b: dict[RunGroup, str]
+    only_a: dict[RunGroup, Finding]  # with the reason
+    only_b: dict[RunGroup, Finding]
 
 
 def differences(a: RunGroup, b: RunGroup) -> list[Difference]:
     names = [name for name in dict.fromkeys([*a.traits, *b.traits]) if a.traits.get(name) != b.traits.get(name)]
     if _is_synthetic(a) and _is_synthetic(b):  # random data follows the seed
         names = [name for name in names if name != "data"]
+    unrecorded = {name for name in names_of(Role.CODE) if name not in a.traits or name not in b.traits}
+    names = [name for name in names if name not in unrecorded]
     words = _allow_words([side for side in (a, b) if side.imported_from] or [a, b])
     found = [Difference(name, a.traits.get(name), b.traits.get(name), words.get(name)) for name in names]
     if not (a.imported_from or b.imported_from):
@@ -85,14 +91,13 @@ def _is_synthetic(setting: RunGroup) -> bool:
 
 
 def _allow_words(settings: Iterable[RunGroup]) -> dict[str, str]:
-    """The traits that change the work of any of these, each with its word for --allow."""
-    return {name: _ALLOWED_AS.get(name, name) for setting in settings for name in setting.runs[0].work_traits}
+    return allow_words(setting.runs[0] for setting in settings)
 
 
 def other_work(settings: Sequence[RunGroup]) -> list[str]:
     """The parameters that make these settings' work unlike, beyond those by which it is usual to rank."""
     words = _allow_words(settings)
-    names = sorted(name for name, word in words.items() if word not in _ALLOWABLE)
+    names = sorted(name for name, word in words.items() if word not in USUAL_WORDS)
     return [name for name in names if len({setting.traits.get(name) for setting in settings}) > 1]
 
 
@@ -102,64 +107,109 @@ def compare(
     allow: Collection[str] = (),
     metrics: Collection[str] = (),
     same_size: bool = False,
+    names: tuple[str, str] = ("A", "B"),
 ) -> Comparison:
-    """Without `metrics`, those that either side has to be judged by. `same_size` pairs only equal counts of devices."""
-    _check_words([*a, *b], allow, metrics)
+    """Pairs two sets' settings, and judges the chosen metrics or else the usual ones.
+
+    `same_size` pairs only equal counts of devices. Neither that nor the choice of metrics changes a pair's verdict.
+    """
+    check_allowed(allow, (setting.runs[0] for setting in (*a, *b)))
+    check_metric_words([*a, *b], metrics)
+    a, b = _current(a), _current(b)
+    matched = _matched(a, b, allow, same_size)
+    among = _count_tests(_matched(a, b, allow, False) if same_size else matched, allow, metrics)
+    pairs, alone = [], {}
+    for x, y in matched:
+        if reason := altered_code((*x.runs, *y.runs), allow):
+            alone[x] = alone[y] = Finding("code_differs", UNDECIDED, reason)
+        else:
+            contrasts = [contrast(x, y, metric, allow, among) for metric in _chosen(x, y, metrics)]
+            pairs.append(Pair(x, y, differences(x, y), contrasts))
+    paired = {setting for pair in matched for setting in pair}
+    alone |= _alone(a, b, paired, allow, True, same_size, names[1])
+    alone |= _alone(b, a, paired, allow, False, same_size, names[0])
+    return Comparison(pairs, {x: alone[x] for x in a if x in alone}, {y: alone[y] for y in b if y in alone})
+
+
+class Referee:
+    """Judges any two settings of a report as `compare` judges their sets, so that a pair has one verdict."""
+
+    def __init__(self, settings: Sequence[RunGroup], allow: Collection[str]) -> None:
+        self.allow = allow
+        self._sets: dict[str, list[RunGroup]] = defaultdict(list)
+        for setting in _current(settings):
+            self._sets[setting.set_name].append(setting)
+        self._tests: dict[frozenset[str], int] = {}
+
+    def contrast(self, a: RunGroup, b: RunGroup, metric: Metric) -> Contrast:
+        names = frozenset((a.set_name, b.set_name))
+        if len(names) == 2 and names not in self._tests:
+            matched = _matched(self._sets[a.set_name], self._sets[b.set_name], self.allow, False)
+            self._tests[names] = _count_tests(matched, self.allow)
+        return contrast(a, b, metric, self.allow, self._tests.get(names, 0))
+
+
+def contrast(a: RunGroup, b: RunGroup, metric: Metric, allow: Collection[str], among: int) -> Contrast:
+    """Judges one metric of a pair. One false alarm in twenty is shared by `among` tests, or by the pair's own."""
+    among = max(among, _count_tests([(a, b)], allow), 1)
+    return _incomparable(a, b, metric, allow) or _judge(a, b, metric, among)
+
+
+def _current(settings: Sequence[RunGroup]) -> list[RunGroup]:
+    return [setting for setting in settings if not setting.replaced]
+
+
+def _count_tests(pairs: _Pairs, allow: Collection[str], words: Collection[str] = ()) -> int:
+    """Counts the intervals that these pairs have in their usual metrics and in the chosen ones."""
+    count = 0
+    for x, y in pairs:
+        if min(len(x.runs), len(y.runs)) > 1 and not (x.imported_from or y.imported_from):
+            metrics = {*_chosen(x, y, ()), *_chosen(x, y, words)}
+            count += sum(not _incomparable(x, y, metric, allow) for metric in metrics)
+    return count
+
+
+def _matched(a: Sequence[RunGroup], b: Sequence[RunGroup], allow: Collection[str], same_size: bool) -> _Pairs:
     always = {"devices"} if same_size else set()
     (own_a, imported_a), (own_b, imported_b) = _by_origin(a), _by_origin(b)
-    matched = _match(own_a, own_b, allow, always)
+    matched = _with_peers(_match(own_a, own_b, allow, always), own_a, own_b)
     for left, right in ((imported_a, b), (own_a, imported_b)):
         equal = _match_imported(left, right, allow, {"devices"})
         taken = {setting for pair in equal for setting in pair}
         rest_a, rest_b = ([setting for setting in side if setting not in taken] for side in (left, right))
         matched += equal + _match_imported(rest_a, rest_b, allow, always)
-    planned = [
-        (x, y, {metric: _untested(x, y, metric, allow) for metric in _chosen(x, y, metrics)}) for x, y in matched
-    ]
-    # One false alarm in twenty, for the whole output.
-    tests = sum(
-        min(len(x.values(metric)), len(y.values(metric))) > 1
-        for x, y, untested in planned
-        for metric, why in untested.items()
-        if not why and not (x.imported_from or y.imported_from)
-    )
-    pairs = [
-        Pair(x, y, differences(x, y), [why or _judge(x, y, metric, tests) for metric, why in untested.items()])
-        for x, y, untested in planned
-    ]
-    paired = {setting for pair in matched for setting in pair}
-    only_a, only_b = _alone(a, b, paired, allow, True, same_size), _alone(b, a, paired, allow, False, same_size)
-    return Comparison(pairs, only_a, only_b)
+    return matched
+
+
+def _with_peers(pairs: _Pairs, a: Sequence[RunGroup], b: Sequence[RunGroup]) -> _Pairs:
+    """Adds the settings that were asked for the same as a paired one. A lost fast path must not excuse a run."""
+
+    def request(setting: RunGroup) -> frozenset[Any]:
+        return frozenset(traits_of(setting.runs[0], UNASKED).items())
+
+    paired = {setting for pair in pairs for setting in pair}
+    if len(paired) == len(a) + len(b):
+        return pairs
+    facing_a, facing_b = {request(x): y for x, y in pairs}, {request(y): x for x, y in pairs}
+    more = [(x, facing_a[request(x)]) for x in a if x not in paired and request(x) in facing_a]
+    more += [(facing_b[request(y)], y) for y in b if y not in paired and request(y) in facing_b]
+    return pairs + more
 
 
 def _by_origin(settings: Sequence[RunGroup]) -> tuple[list[RunGroup], list[RunGroup]]:
     return [s for s in settings if not s.imported_from], [s for s in settings if s.imported_from]
 
 
-def _check_words(settings: Sequence[RunGroup], allow: Collection[str], metrics: Collection[str]) -> None:
-    choices = list(dict.fromkeys([*_ALLOWABLE, *sorted(set(_allow_words(settings).values()) - {"workload"})]))
-    for word in allow:
-        if word not in choices:
-            raise InputError(f"--allow {word} names no difference that can be allowed. {suggest(word, choices)}")
-    check_metric_words(settings, metrics)
-
-
-def check_metric_words(settings: Sequence[RunGroup], words: Collection[str]) -> None:
-    choices = [*METRIC_WORDS, *{key: None for s in settings for key, metric in s.metrics.items() if metric.better}]
-    for word in words:
-        if word not in choices:
-            raise InputError(f"--metrics {word} names no metric that can be judged. {suggest(word, choices)}")
-
-
 def _chosen(a: RunGroup, b: RunGroup, words: Collection[str]) -> list[Metric]:
-    """As A describes them, where it does."""
-    keys = {**METRIC_KEYS, "throughput": a.work.rate.key, "efficiency": a.work.efficiency.key}
-    if a.imported_from or b.imported_from:
-        words = words or ("throughput", "efficiency")
-    words = words or (METRIC_WORDS if a.work.workload in _FIRST_WORKLOADS else ())
-    # One run cannot show that a figure merely follows the rate.
-    own = (metric for side in (a, b) for metric in (side.judged if len(side.runs) > 1 else side.headlines))
-    wanted = {keys.get(word, word) for word in words} or {metric.key for metric in own}
+    """Returns the metrics to judge, as A describes them where it does."""
+    if not words and (a.imported_from or b.imported_from):
+        words = ("throughput", "efficiency")
+    elif not words and a.work.workload in _FIRST_WORKLOADS:
+        words = METRIC_WORDS
+    wanted: set[str] = set()
+    for side in (a, b):
+        usual = side.judged if len(side.runs) > 1 else side.headlines  # one run cannot show what follows the rate
+        wanted.update(metric.key for metric in (side.chosen(words) if words else usual))
     described = [metric for key, metric in {**b.metrics, **a.metrics}.items() if key in wanted and metric.better]
     return [metric for metric in described if a.attempted(metric) or b.attempted(metric)]
 
@@ -172,7 +222,9 @@ def _match(a: Sequence[RunGroup], b: Sequence[RunGroup], allow: Collection[str],
     like: dict[frozenset[Any], tuple[list[RunGroup], list[RunGroup]]] = defaultdict(lambda: ([], []))
     for side, settings in enumerate((a, b)):
         for setting in settings:
-            traits = {**known(setting.traits), **({"data": "synthetic"} if _is_synthetic(setting) else {})}
+            traits = traits_of(setting.runs[0])
+            if _is_synthetic(setting):
+                traits["data"] = "synthetic"
             work = frozenset(item for item in traits.items() if item[0] in strict[setting.work.workload])
             like[work][side].append(setting)
     return [pair for left, right in like.values() for pair in pair_up(left, right)]
@@ -180,7 +232,7 @@ def _match(a: Sequence[RunGroup], b: Sequence[RunGroup], allow: Collection[str],
 
 def _match_imported(a: Sequence[RunGroup], b: Sequence[RunGroup], allow: Collection[str], always: set[str]) -> _Pairs:
     """By the model and the length, as far as the tables state them. Other differences are only shown."""
-    stated = [name for name in ("model", "max_len") if _ALLOWED_AS.get(name, name) not in allow]
+    stated = [name for name in ("model", "max_len") if ALLOWED_AS.get(name, name) not in allow]
     unstated = {(s.work.unit, name) for s in (*a, *b) for name in stated if s.imported_from and not s.traits[name]}
     like: dict[tuple[Any, ...], tuple[list[RunGroup], list[RunGroup]]] = defaultdict(lambda: ([], []))
     for side, settings in enumerate((a, b)):
@@ -197,67 +249,85 @@ def _alone(
     allow: Collection[str],
     own_is_a: bool,
     same_size: bool,
-) -> dict[RunGroup, str]:
+    other_name: str,
+) -> dict[RunGroup, Finding]:
+    """Says of each setting without a counterpart why it has none."""
+
     def size(setting: RunGroup) -> int:
         return setting.traits["devices"] if same_size else 0
 
     rivals: dict[int, list[RunGroup]] = defaultdict(list)
     for other in others:
         rivals[size(other)].append(other)
+    benchmarks = {other.work.workload for other in others}
+    has_tables = any(other.imported_from for other in others)  # they do not name their benchmark
     index, why = {devices: Neighbours(group) for devices, group in rivals.items()}, {}
     for x in (setting for setting in own if setting not in paired):
-        if size(x) in index:
+        if x.work.workload not in benchmarks and not (x.imported_from or has_tables):
+            why[x] = Finding("lacks_benchmark", FAILED, f"{other_name} lacks the benchmark {x.work.workload}.")
+        elif size(x) in index:
             y = rivals[size(x)][index[size(x)].nearest(x).at]
             why[x] = _why_alone(differences(x, y) if own_is_a else differences(y, x), allow)
         else:
-            why[x] = f"the other side has no finished run{' of that size' * same_size}."
+            why[x] = Finding("no_counterpart", FAILED, f"{other_name} has no finished run of that size.")
     return why
 
 
-def _why_alone(to_nearest: list[Difference], allow: Collection[str]) -> str:
+def _why_alone(to_nearest: list[Difference], allow: Collection[str]) -> Finding:
     unlike = [d for d in to_nearest if d.allow and d.allow not in allow]
-    if any(d.name == "workload" for d in unlike):
-        return f"unlike work: {next(d for d in unlike if d.name == 'workload')}. Compare runs of one benchmark."
+    if benchmark := next((d for d in unlike if d.name == "workload"), None):
+        return Finding("unlike_work", FAILED, f"unlike work: {benchmark}. Compare runs of one benchmark.")
     if unlike:
         words = ",".join(dict.fromkeys(d.allow or "" for d in unlike))
-        return f"unlike work: {'; '.join(map(str, unlike))}. `--allow {words}` compares anyway."
-    return f"no single counterpart: the nearest has {'; '.join(map(str, to_nearest))}. Give those runs alone."
+        reason = f"unlike work: {'; '.join(map(str, unlike))}. `--allow {words}` compares anyway."
+        return Finding("unlike_work", FAILED, reason)
+    reason = f"no single counterpart: the nearest has {'; '.join(map(str, to_nearest))}. Give those runs alone."
+    return Finding("no_counterpart", FAILED, reason)
 
 
-def _untested(a: RunGroup, b: RunGroup, metric: Metric, allow: Collection[str]) -> Outcome | None:
+def _incomparable(a: RunGroup, b: RunGroup, metric: Metric, allow: Collection[str]) -> Contrast | None:
+    """Says why a metric has no ratio."""
     for name, setting in (("A", a), ("B", b)):
         if not setting.values(metric):
             if setting.attempted(metric):
-                return Outcome(metric, UNRELIABLE, reason=f"{name}: {setting.warning(metric)}")
-            lack = "has no energy" if metric.needs_energy and not setting.metered else "lacks this figure"
-            lack = "did not reach the target in every run" if setting.missed_target(metric) else lack
-            return Outcome(metric, MISSING, reason=f"{name} {lack}")
+                doubt = setting.trust(metric)
+                return Contrast(metric, UNRELIABLE, None, f"{name}: {doubt.reason}", doubt.code)
+            if setting.missed_target(metric):
+                return Contrast(metric, MISSING, None, f"{name} did not reach the target in every run", "missed_target")
+            if metric.needs_energy and not setting.metered:
+                return Contrast(metric, MISSING, None, f"{name} has no energy", "no_energy")
+            return Contrast(metric, MISSING, None, f"{name} lacks this figure", "no_figure")
         if not setting.positive(metric):
-            return Outcome(metric, REFUSED, reason=f"{name} has a value of 0 or less, so there is no ratio")
+            return Contrast(
+                metric, REFUSED, None, f"{name} has a value of 0 or less, so there is no ratio", "no_figure"
+            )
     in_b = b.metrics.get(metric.key, metric)
     if (in_b.unit, in_b.better) != (metric.unit, metric.better):
-        return Outcome(metric, REFUSED, reason="A and B declare it with different units or directions")
+        return Contrast(metric, REFUSED, None, "A and B declare it with different units or directions", "unlike_work")
     if not metric.needs_energy or a.energy_basis == b.energy_basis:
         return None
     left, right = a.energy, b.energy
     assert left and right
     if left.kind != right.kind:
-        return Outcome(metric, REFUSED, reason=f"A's energy is {left.kind}, and B's is {right.kind}")
+        return Contrast(metric, REFUSED, None, f"A's energy is {left.kind}, and B's is {right.kind}", UNMEASURED)
     if left.kind != MEASURED:
-        return Outcome(metric, REFUSED, reason=f"both sides' energy is {left.kind}, for other hardware or another rate")
+        reason = f"both sides' energy is {left.kind}, for other hardware or another rate"
+        return Contrast(metric, REFUSED, None, reason, UNMEASURED)
     if "scope" in allow:
         return None
     reason = f"energy scope {left.source} against {right.source}; `--allow scope` compares anyway"
-    return Outcome(metric, REFUSED, reason=reason)
+    return Contrast(metric, REFUSED, None, reason, "other_scope")
 
 
-def _judge(a: RunGroup, b: RunGroup, metric: Metric, tests: int) -> Outcome:
-    ratio = gain(metric, a, b, max(tests, 1))
+def _judge(a: RunGroup, b: RunGroup, metric: Metric, among: int) -> Contrast:
+    ratio = gain(metric, a.values(metric), b.values(metric), among)
     if a.imported_from or b.imported_from:
-        return Outcome(metric, IMPORTED, Estimate(ratio.value))
+        return Contrast(metric, IMPORTED, Estimate(ratio.value))
     for name, setting in (("A", a), ("B", b)):
-        if warning := setting.warning(metric):
-            return Outcome(metric, UNRELIABLE, Estimate(ratio.value), f"{name}: {warning}")
+        if not (doubt := setting.trust(metric)).judged:
+            return Contrast(metric, UNRELIABLE, Estimate(ratio.value), f"{name}: {doubt.reason}", doubt.code)
     if ratio.low is None or ratio.high is None:
-        return Outcome(metric, UNTESTED, ratio)
-    return Outcome(metric, BETTER if ratio.low > 1 else WORSE if ratio.high < 1 else NOISE, ratio)
+        return Contrast(metric, NEEDS_REPEATS, ratio)
+    if ratio.low > 1:
+        return Contrast(metric, BETTER, ratio)
+    return Contrast(metric, WORSE if ratio.high < 1 else NOISE, ratio)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from perjoule.analysis.description import printable
-from perjoule.analysis.run import StoredRun
+from perjoule.analysis.run import StoredRun, parameter_key
 from perjoule.core.errors import InputError, suggest
 from perjoule.core.hostlist import expand
 from perjoule.core.yaml_file import read_mapping, scalar_text
@@ -49,7 +49,7 @@ class Clause(NamedTuple):
         return printable(f"{' '.join(filter(None, scope))}: {self.metric} {' and '.join(bounds)}".removeprefix(": "))
 
     def selects(self, run: StoredRun) -> bool:
-        if self.metric not in run.description.metrics or not _is_of(run, self.benchmark):
+        if self.metric not in run.description.metrics or not is_of(run, self.benchmark):
             return False
         return all(_has(run, name, values) for name, values in self.where)
 
@@ -60,7 +60,7 @@ class Contract(NamedTuple):
     clauses: list[Clause]
 
 
-def _is_of(run: StoredRun, benchmark: str | None) -> bool:
+def is_of(run: StoredRun, benchmark: str | None) -> bool:
     return not benchmark or benchmark.lower() in (run.description.workload.lower(), run.description.title.lower())
 
 
@@ -83,7 +83,11 @@ def _canonical(value: Any) -> str | float:
 def _has(run: StoredRun, name: str, wanted: Sequence[str]) -> bool:
     if name == "system_version" and run.traits.get(name):  # 2026.10 is not 2026.1
         return run.traits[name].lower() in map(str.lower, wanted)
+    if name in run.own_parameters:  # a user's `seed` is not the trainer's, which such a run stores and never uses
+        return _canonical(run.own_parameters[name]) in map(_canonical, wanted)
     name = _parameter_names(run.description.workload).get(name, name)
+    if name in run.job_parameters and name not in run.traits and name not in dict(run.aliases):
+        return _canonical(run.job_parameters[name] or None) in map(_canonical, wanted)
     values: list[Any] = [value for alias, value in run.aliases if alias == name]
     if run.traits.get(name) is not None or not values:
         values.append(run.traits.get(name))
@@ -94,9 +98,13 @@ def _has(run: StoredRun, name: str, wanted: Sequence[str]) -> bool:
 
 def check_names(contract: Contract, runs: Sequence[StoredRun]) -> None:
     """A name is known if a built-in workload has it, or one of the runs."""
-    kinds = list({(r.description.workload, r.description.title, *r.description.metrics): r for r in runs}.values())
+    distinct = {}
+    for run in runs:
+        keys = (*run.description.metrics, *run.own_parameters, *run.job_parameters)
+        distinct[run.description.workload, run.description.title, keys] = run
+    kinds = list(distinct.values())
     for clause in contract.clauses:
-        own = [run for run in kinds if _is_of(run, clause.benchmark)]
+        own = [run for run in kinds if is_of(run, clause.benchmark)]
         built_in = [name for name in WORKLOADS if name == (clause.benchmark or name).lower()]
         if not own and not built_in:
             benchmarks = [*WORKLOADS, *(run.description.workload for run in kinds)]
@@ -104,7 +112,7 @@ def check_names(contract: Contract, runs: Sequence[StoredRun]) -> None:
         metrics = [key for run in own for key in run.description.metrics]
         metrics += [metric.key for name in built_in for metric in find(name).all_metrics]
         _require(clause.metric, metrics, f"{clause.place}: unknown metric")
-        names = [*_OF_EVERY_RUN, *(name for run in own for name in run.traits)]
+        names = [*_OF_EVERY_RUN, *(n for run in own for n in (*run.traits, *run.own_parameters, *run.job_parameters))]
         names += [
             name for each in (*built_in, *(r.description.workload for r in own)) for name in _parameter_names(each)
         ]
@@ -123,8 +131,9 @@ def read_contract(path: Path) -> Contract:
     try:
         root = read_mapping(path, _REMEDY)
     except InputError as error:
-        hint = " Inside braces or brackets, a host list needs quotes: 'n[1-4]'." * ("but got '['" in str(error))
-        raise InputError(f"{error}{hint}") from None
+        if "but got '['" not in str(error):
+            raise
+        raise InputError(f"{error} Inside braces or brackets, a host list needs quotes: 'n[1-4]'.") from None
     entries = _entries(path, root, ("checks", "nodes"))
     checks = entries.get("checks")
     if not isinstance(checks, yaml.SequenceNode) or not checks.value:
@@ -144,7 +153,7 @@ def _entries(path: Path, node: Any, known: Sequence[str] = ()) -> dict[str, Any]
     entries = {}
     for key_node, value in node.value:
         place = _place(path, key_node)
-        key = re.sub(r"[-\s]", "_", scalar_text(key_node, f"{place}: a key").lower())
+        key = parameter_key(scalar_text(key_node, f"{place}: a key"))
         if key[:1].isdigit():
             raise InputError(f"{place}: a comma cuts a value in two before {key!r:.40}. Drop it, or quote the value.")
         if known:

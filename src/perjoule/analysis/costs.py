@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
 
 from perjoule.analysis.repeats import RunGroup, Work
+from perjoule.analysis.run import SMALLEST
+from perjoule.analysis.scopes import ACCELERATORS, NODE, covers
+from perjoule.analysis.trust import UNMEASURED
 from perjoule.core.errors import InputError, suggest
 from perjoule.core.metrics import Metric
 from perjoule.core.statistics import Estimate, mean
+from perjoule.energy.channel import MEASURED
 
 _YEAR_S = 365.25 * 86400
-OWNING = ("purchase", "cost_to_own")  # the keys of a bill that need a node's price
+FROM_ENERGY = ("kwh", "facility_kwh", "cost", "co2_kg", "cost_to_own")  # the figures that a narrow scope lowers
 
 
 def amount(work: Work) -> tuple[float, str]:
@@ -21,7 +27,30 @@ def amount(work: Work) -> tuple[float, str]:
 def per_amount(setting: RunGroup, metric: Metric) -> Estimate | None:
     """Seconds from a rate, or watt-hours from an efficiency."""
     values = [amount(setting.work)[0] / value for value in setting.values(metric)]
-    return mean(values) if values else None
+    return setting.mean_of(values, metric) if values else None
+
+
+def unmeasured_watt_hours(setting: RunGroup) -> list[float]:
+    """Returns each run's estimate for one unit of work, if the setting has nothing better."""
+    efficiency = setting.work.efficiency
+    if setting.trust(efficiency).code != UNMEASURED or (setting.energy and setting.energy.kind == MEASURED):
+        return []
+    return [1 / value for value in setting.values(efficiency)]
+
+
+class Metering(NamedTuple):
+    """The energy that a setting is billed by."""
+
+    scope: str
+    watt_hours: list[float]  # for one unit of work, in each run
+    at_least: bool  # it covers less than the bill is for
+    at_most: bool  # it covers more
+
+    def bound(self, name: str) -> str:
+        """Returns the words that go before a figure of the bill."""
+        if self.at_least and name in FROM_ENERGY:
+            return "at least "
+        return "at most " if self.at_most and name in FROM_ENERGY else ""
 
 
 @dataclass(frozen=True)
@@ -52,7 +81,7 @@ class Ownership:
 
     @property
     def assumptions(self) -> str:
-        prices = "; ".join(f"{name}: " * bool(name) + f"{price:,.15g}" for name, price in self.node_prices.items())
+        prices = "; ".join(f"{name}: {price:,.15g}".removeprefix(": ") for name, price in self.node_prices.items())
         return (
             f"A node's price ({prices}) is spread over {self.years:g} years at {self.utilisation * 100:g}% "
             "utilisation, and a run pays for whole nodes."
@@ -66,6 +95,7 @@ class Tariff:
     pue: float | None = None
     currency: str = ""
     ownership: Ownership | None = None
+    scope: str = NODE  # what bills and budgets are for: NODE or ACCELERATORS
 
     def __post_init__(self) -> None:
         for flag, value, least, most, wanted in (
@@ -90,20 +120,59 @@ class Tariff:
         parts += [f"{self.carbon:g} g of CO2 per kWh"] if self.carbon is not None else []
         return "With " + "; ".join(parts) + "."
 
+    def metering(self, setting: RunGroup) -> Metering | None:
+        """Returns the widest scope that all of a setting's runs measured, or None if its energy decides nothing."""
+        efficiency, energy = setting.work.efficiency, setting.energy
+        if not energy or not setting.trust(efficiency).judged:
+            return None
+        totals = [run.energy.by_scope for run in setting.runs if run.energy]
+        common = set.intersection(*(set(own) for own in totals))
+        wanted = {scope for scope in common if covers(scope, energy.scope)}
+        if self.scope == ACCELERATORS:
+            wanted = common & {ACCELERATORS}
+        scope = next(iter(wanted - {energy.scope}), energy.scope)
+        factors = [1.0] * len(setting.runs)
+        if scope != energy.scope:
+            factors = [
+                own[scope] / max(run.metrics["energy_wh"], SMALLEST)
+                for own, run in zip(totals, setting.runs, strict=True)
+            ]
+        if self.scope == NODE and min(factors) < 1:  # a sensor that reads less than its parts does not cover them
+            scope, factors = energy.scope, [1.0] * len(factors)
+        watt_hours = [factor / value for factor, value in zip(factors, setting.values(efficiency), strict=True)]
+        return Metering(scope, watt_hours, self.scope == NODE and scope != NODE, self.scope != NODE and scope == NODE)
+
     def of(self, setting: RunGroup) -> dict[str, Estimate]:
-        """The bill for the work's amount."""
+        """Returns the bill for the work's amount, as far as the setting's figures can be judged."""
+        if not self.given or not setting.trust(setting.work.rate).judged:
+            return {}
         seconds, nodes = per_amount(setting, setting.work.rate), setting.traits["nodes"]
-        node_seconds = seconds.scaled(nodes) if seconds and nodes else None
-        return self.bill(setting, per_amount(setting, setting.work.efficiency), node_seconds)
+        metering = self.metering(setting)
+        watt_hours = mean(metering.watt_hours).scaled(amount(setting.work)[0]) if metering else None
+        bill = self.bill(setting, watt_hours, seconds.scaled(nodes) if seconds and nodes else None)
+        if estimates := unmeasured_watt_hours(setting):
+            return self.unpriced(fmean(estimates) * amount(setting.work)[0]) | bill
+        return bill
+
+    @property
+    def rates(self) -> dict[str, float]:
+        """What each figure of a bill that follows from the facility's kWh alone is, for one of those."""
+        if not self.given:
+            return {}
+        carbon = None if self.carbon is None else self.carbon / 1000
+        rates = {"facility_kwh": 1.0, "cost": self.price, "co2_kg": carbon}
+        return {name: rate for name, rate in rates.items() if rate is not None}
+
+    def unpriced(self, watt_hours: float) -> dict[str, Estimate]:
+        """Returns all that an estimate gets: the facility's kWh, with no interval, no price and no CO2."""
+        return {"facility_kwh": Estimate(watt_hours * (self.pue or 1) / 1000)} if self.given else {}
 
     def bill(self, on: RunGroup, watt_hours: Estimate | None, node_seconds: Estimate | None) -> dict[str, Estimate]:
         """`facility_kwh`, `cost`, `co2_kg`, `purchase` and `cost_to_own`, as far as they are known."""
         found = {}
-        if watt_hours and self.given:
+        if watt_hours:
             facility = watt_hours.scaled((self.pue or 1) / 1000)
-            carbon = None if self.carbon is None else self.carbon / 1000
-            factors = {"facility_kwh": 1, "cost": self.price, "co2_kg": carbon}
-            found = {name: facility.scaled(factor) for name, factor in factors.items() if factor is not None}
+            found = {name: facility.scaled(rate) for name, rate in self.rates.items()}
         owned = self.ownership
         if owned and node_seconds and (price := owned.node_price(on)) is not None:
             found["purchase"] = node_seconds.scaled(price / (owned.years * _YEAR_S * owned.utilisation))
@@ -112,11 +181,12 @@ class Tariff:
         return found
 
 
-def left_out(settings: Sequence[RunGroup]) -> str:
-    """Of the cost to own."""
-    scopes = {setting.energy.scope for setting in settings if setting.energy}
-    rest = "the power of the rest of each node, such as its CPUs and memory; " * bool(scopes - {"node"})
+def left_out(settings: Sequence[RunGroup], tariff: Tariff) -> str:
+    """Says what the cost to own leaves out."""
+    parts = "the power of idle nodes; set-up, checkpoints and failed jobs"
+    if any(metering and metering.scope != NODE for metering in map(tariff.metering, settings)):
+        parts = f"the power of the rest of each node, such as its CPUs and memory; {parts}"
     return (
-        f"Left out: {rest}the power of idle nodes; set-up, checkpoints and failed jobs; and the network, storage, "
-        "building, staff, support, licences and financing, unless they are in the node's price."
+        f"Left out: {parts}; and the network, storage, building, staff, support, licences and financing, unless they "
+        "are in the node's price."
     )

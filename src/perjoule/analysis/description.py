@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 import re
 from typing import Any, NamedTuple
 
@@ -26,7 +27,8 @@ class Description(NamedTuple):
 
 def printable(value: Any) -> str:
     """One line, with nothing that a terminal would obey or XML refuse."""
-    return _UNPRINTABLE.sub(" ", "" if value is None else str(value))
+    text = "" if value is None else str(value)
+    return text if text.isprintable() else _UNPRINTABLE.sub(" ", text)
 
 
 def upgraded(result: dict[str, Any]) -> dict[str, Any]:
@@ -49,6 +51,13 @@ def _defaults(name: str) -> dict[str, Any]:
 
 
 def description_from(stored: dict[str, Any]) -> Description:
+    """Checks a stored description. Thousands of runs have the same, and share one object."""
+    return _description(json.dumps(stored))
+
+
+@functools.lru_cache(maxsize=256)
+def _description(text: str) -> Description:
+    stored = json.loads(text)
     metrics = {key: _metric(key, entry) for key, entry in stored["metrics"].items()}
     rate, efficiency = metrics[stored["rate"]], metrics[stored["efficiency"]]
     if {rate.better, efficiency.better} != {HIGHER} or rate.needs_energy or not efficiency.needs_energy:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,12 @@ import yaml
 from perjoule.analysis.bounds import LEAST_FOR_MEDIAN
 from perjoule.analysis.contract import ANY_NODES
 from perjoule.analysis.loading import Catalog
-from perjoule.analysis.readings import POWER, asked_traits, doubt, is_pipeline, like_runs, medians, readings
+from perjoule.analysis.readings import POWER, is_pipeline, medians, readings
 from perjoule.analysis.repeats import RunGroup
+from perjoule.analysis.reruns import same_requests, superseded
+from perjoule.analysis.roles import UNASKED, altered_code, check_allowed, group_by, traits_of
 from perjoule.analysis.run import StoredRun
+from perjoule.analysis.trust import trust
 from perjoule.core.errors import InputError
 from perjoule.core.files import write_text
 from perjoule.core.hostlist import compress
@@ -29,26 +32,17 @@ _HEADING = """\
 """
 
 
-def watched(runs: list[StoredRun]) -> list[Metric]:
-    """What a machine is judged by: its headline figures, and those that each device has."""
-    setting = RunGroup(runs)
-    of_devices = {key for run in runs for device in run.device_metrics for key in device.metrics}
-    own = [metric for metric in setting.metrics.values() if metric.key in of_devices and metric.better]
-    # Such a workload measures each headline apart, although in a single run they all seem to follow the rate.
-    own += [metric for metric in setting.headlines if metric.better and of_devices]
-    return list(dict.fromkeys([*setting.judged, *own]))
-
-
-def write_draft(found: Catalog, path: Path) -> tuple[int, list[str]]:
-    """Returns the number of checks, and what was left out."""
+def write_draft(found: Catalog, path: Path, latest: bool = False, allow: Collection[str] = ()) -> tuple[int, list[str]]:
+    """Writes the contract, and returns the number of its checks and what was left out."""
     if path.exists():
         raise InputError(f"{path} exists, and a draft replaces no file. Choose another name.")
-    lost = [f"{run.folder} is {run.status}." for run in found.runs if run.status not in (OK, COMPILED)]
-    if lost := [*lost, *found.disputed, *found.skipped]:
-        raise InputError(f"a contract is drafted from good runs only, and {lost[0]} Name the good runs' folders.")
-    groups = like_runs(run for run in found.runs if run.status == OK)
+    groups = group_by(_good_runs(found, latest), UNASKED)
+    check_allowed(allow, found.runs)
+    for group in groups:
+        if reason := altered_code(group, allow):
+            raise InputError(f"a contract is drafted from runs of one code, and {reason}.")
     hosts = {host for group in groups for run in group for host in run.hosts}
-    traits = [asked_traits(group[0]) for group in groups]
+    traits = [traits_of(group[0], UNASKED) for group in groups]
     checks, left_out = [], []
     for group, own in zip(groups, traits, strict=True):
         pinned = [*_ALWAYS_PINNED, *group[0].own_work]
@@ -56,12 +50,15 @@ def write_draft(found: Catalog, path: Path) -> tuple[int, list[str]]:
         telling = [n for other in rivals for n in {**own, **other} if other.get(n) != own.get(n)]
         where = {name: own[name] for name in pinned if name in own} | {n: own.get(n) for n in telling}
         everywhere = {host for run in group for host in run.hosts} == hosts
-        for metric in (*watched(group), group[0].description.metrics[POWER]):
+        for metric in (*RunGroup(group).watched, group[0].description.metrics[POWER]):
+            doubts = [doubt for run in group if not (doubt := trust(run, metric)).judged]
             if bounds := dict(_bounds(group, metric)):
                 check = {"benchmark": group[0].description.workload, "where": where, "metric": metric.key, **bounds}
                 checks.append(check if everywhere else {**check, "nodes": ANY_NODES})
+                if doubts:
+                    left_out.append(f"{len(doubts)} of {len(group)} runs for {metric.key}: {doubts[0].reason}")
             else:
-                left_out.append(f"{metric.key}: {doubt(group[0], metric.key) or 'the runs have no such figure'}")
+                left_out.append(f"{metric.key}: {doubts[0].reason if doubts else 'the runs have no such figure'}")
     if not checks:
         raise InputError(f"these runs give no figure to set a bound by. {[*left_out, 'None has finished'][0]}.")
     nodes = yaml.safe_dump({"nodes": compress(hosts)}, width=2**20) if len(hosts) > 1 else ""
@@ -69,6 +66,18 @@ def write_draft(found: Catalog, path: Path) -> tuple[int, list[str]]:
     path.parent.mkdir(parents=True, exist_ok=True)
     write_text(path, "".join([_HEADING.format(_SLACK, _POWER_SLACK), nodes, "checks:\n", *lines]))
     return len(checks), list(dict.fromkeys(left_out))
+
+
+def _good_runs(found: Catalog, latest: bool) -> list[StoredRun]:
+    runs = [run for run in found.runs if run.status != COMPILED]
+    if latest:
+        old = {run.folder for run in superseded(same_requests(runs))}
+        runs = [run for run in runs if run.folder not in old]
+    lost = [f"{run.folder} is {run.status}." for run in runs if run.status != OK]
+    if lost := [*lost, *found.disputed, *found.skipped]:
+        remedy = "Name the good runs' folders, or after a repair add --latest."
+        raise InputError(f"a contract is drafted from good runs only, and {lost[0]} {remedy}")
+    return runs
 
 
 def _bounds(runs: Sequence[StoredRun], metric: Metric) -> Iterator[tuple[str, Any]]:
@@ -80,5 +89,5 @@ def _bounds(runs: Sequence[StoredRun], metric: Metric) -> Iterator[tuple[str, An
     name, value = ("at_least", middle - slack) if metric.better == HIGHER else ("at_most", middle + slack)
     rounded = float(f"{value:.4g}")
     yield name, int(rounded) if rounded.is_integer() else rounded
-    if metric == runs[0].description.rate and len({frozenset(run.hosts) for run in runs}) >= LEAST_FOR_MEDIAN:
+    if metric == runs[0].description.rate and len({run.place for run in runs}) >= LEAST_FOR_MEDIAN:
         yield "within", f"{_SLACK:.0%}"

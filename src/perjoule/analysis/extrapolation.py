@@ -105,4 +105,8 @@ def extrapolated(points: Sequence[Point], devices: int) -> Estimate | None:
         return Estimate(value)
     # A gain that levels off, as from a larger share of cache, may go on. One that grows without end is only noise.
     low = min((law.at if law.shape.power <= 0 else law.beyond)(size, -noise[law]) for law in laws)
-    return Estimate(value, max(min(low, value), 0), max(law.beyond(size, noise[law]) for law in laws))
+    high = max(law.beyond(size, noise[law]) for law in laws)
+    # A straight line may run down to zero, and a cost cannot. So it falls by no larger a factor than it may rise.
+    if low < value / 2:
+        low = max(low, min(value**2 / high, value / 2))
+    return Estimate(value, min(low, value), high)

@@ -1,104 +1,303 @@
-"""The latest runs of each setting against its best stable stretch."""
+"""The latest runs of each setting and of each node, against their best stable stretch."""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from datetime import timedelta
-from itertools import pairwise
-from statistics import median
+from datetime import datetime, timedelta, timezone
+from statistics import NormalDist, median
 from typing import NamedTuple
 
-from perjoule.analysis.comparison import METRIC_KEYS, check_metric_words
 from perjoule.analysis.description import printable
+from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, Gate, check_bar, merged
 from perjoule.analysis.loading import Catalog
-from perjoule.analysis.readings import asked_traits, request
-from perjoule.analysis.regression import Check, check_bar
-from perjoule.analysis.repeats import RunGroup
+from perjoule.analysis.repeats import check_metric_words
+from perjoule.analysis.roles import altered_code, check_allowed, could_be
 from perjoule.analysis.run import StoredRun
 from perjoule.analysis.sessions import date_of, sessions
-from perjoule.analysis.timeline import Timeline, Track, timelines
+from perjoule.analysis.timeline import Point, Timeline, Track, timelines
+from perjoule.analysis.trust import has_sensor
 from perjoule.core.errors import InputError
-from perjoule.core.metrics import Metric
+from perjoule.core.hostlist import compress
+from perjoule.core.platforms import CPU
 from perjoule.core.run_folder import COMPILED, OK, UNTESTED
+from perjoule.core.statistics import RISK, chance_of_at_least
 
-_KNOWN_ONLY_IN_THE_JOB = ("system", "data", "nodes", "device_name")
 _DAY = timedelta(days=1)
+_LEAST_WAIT = 2 * _DAY
+_RHYTHMS = 2.5  # usual pauses, after which a setting is overdue
+_NODE_RISK = 0.01  # of failing any sound node
+_AS_DEEP = 2 / 3  # of a loss: a dip that deep shows that chance can give that loss
+_USUAL_SLOW = 1 / 6  # of a production machine's runs
+_OFTEN_RISK = 0.002
+_OFTEN_SESSIONS = 4
 
 
 class History(NamedTuple):
-    tracks: dict[Timeline, list[Track]]
+    tracks: dict[Timeline, list[Track]]  # of each setting
     remarks: list[str]
-    check: Check | None
+    gate: Gate | None
+    chosen: bool  # whether the user chose the metrics
 
 
-def history(found: Catalog, words: Collection[str] = (), bar: float | None = None) -> History:
+def history(
+    found: Catalog,
+    words: Collection[str] = (),
+    bar: float | None = None,
+    as_of: datetime | None = None,
+    allow: Collection[str] = (),
+) -> History:
+    """Follows the metrics that `words` name, up to `as_of` or now. With a `bar`, it also judges the latest runs."""
     check_bar(bar)
-    lines = timelines(found.runs)
-    lost = [run for run in found.runs if run.status not in (OK, COMPILED)]
-    undated = [f"{run.folder} has no date. Copy its rank records too." for run in found.runs if not run.date]
-    unread = list(map(printable, [*found.disputed, *found.skipped, *undated]))
+    check_allowed(allow, found.runs)
+    runs = [run for run in found.runs if not (as_of and run.date and run.date > as_of)]
+    lines = timelines(runs)
+    lost = [run for run in runs if run.status not in (OK, COMPILED)]
+    silences = [*found.findings, *map(_without_date, (run for run in runs if not run.date))]
     if not lines and not (bar and any(run.date for run in lost)):
-        why = [*unread, *(f"{run.folder} is {run.status}." for run in lost), "Give a folder of benchmark runs."]
+        why = [*map(str, silences), *(f"{run.folder} is {run.status}." for run in lost)]
+        why.append("Give a later --as-of." if len(runs) < len(found.runs) else "Give a folder of benchmark runs.")
         raise InputError(printable(f"there is no finished run with a date. {why[0]}"))
-    check_metric_words([RunGroup(line.sessions[-1]) for line in lines], words)
-    tracks = {line: line.tracks(chosen) for line in lines if (chosen := _chosen(line, words)) or not words}
-    if words and not tracks:
-        raise InputError(f"these runs have none of {', '.join(words)}. Choose others with --metrics.")
-    remarks = [f"Runs that did not finish, and are left out: {len(lost)}."] * bool(lost) + list(_stale(lines))
+    tracks = _tracks(lines, words)
+    now = datetime.now(timezone.utc)
+    for line in tracks:
+        silences += _silences(line, lines, min(as_of or now, now))
+    remarks = []
+    if lost:
+        remarks.append(f"Runs that did not finish, and are left out: {len(lost)}.")
+    if untested := compress(host for run in lost if run.status == UNTESTED for host in run.hosts):
+        remarks.append(f"Untested on some dates: {untested}")
+    if len(runs) < len(found.runs):
+        remarks.append(f"Runs after --as-of, which are left out: {len(found.runs) - len(runs)}.")
     if bar is None:
-        return History(tracks, [*remarks, *unread], None)
-    check = Check(bar, list(_recent_failures(lines, lost)), unread, [])
+        return History(tracks, [*remarks, *map(str, merged(silences))], None, bool(words))
+    findings = [*_recent_failures(lines, lost), *silences]
     for line, own in tracks.items():
+        findings += _altered(line, own, allow)
         for track in own:
-            # A machine without a power sensor is still watched for its speed.
-            if track.points or words or track.metric == line.runs[-1].description.rate:
-                _judge(line, track, check)
-    return History(tracks, remarks, check)
+            if is_judged(track, bool(words)):
+                findings += _judge(track, bar)
+    return History(tracks, remarks, Gate(bar, merged(findings)), bool(words))
 
 
-def _chosen(line: Timeline, words: Collection[str]) -> list[Metric]:
-    described = line.runs[-1].description
-    keys = {**METRIC_KEYS, "throughput": described.rate.key, "efficiency": described.efficiency.key}
-    wanted = dict.fromkeys(keys.get(word, word) for word in words)
-    return [described.metrics[key] for key in wanted if key in described.metrics and described.metrics[key].better]
+def is_judged(track: Track, chosen: bool) -> bool:
+    """Whether a metric counts in the verdict. A machine without a power sensor is still watched for its speed."""
+    return chosen or not track.metric.needs_energy or any(map(has_sensor, track.line.runs))
 
 
-def _judge(line: Timeline, track: Track, check: Check) -> None:
-    what, last = f"{track.metric.title} of {line.name}", len(line.sessions) - 1
-    ratio = track.ratio if track.points and track.points[-1].session == last else None
-    if ratio and ratio < check.bar:
-        check.failures.append(f"{what}: {ratio:.4f} of its best stable stretch is below {check.bar:g}.")
-    elif last in track.doubts:
-        remedy = "Repeat them, or choose other --metrics."
-        check.undecided.append(f"{what}: among the latest runs, {track.doubts[last]}. {remedy}")
-    elif not track.baseline or sum(len(point.values) for point in track.baseline.points) < 2:
-        check.undecided.append(f"{what}: it takes two earlier runs to set a bar. Run it again.")
+def subject(track: Track) -> str:
+    return f"{track.metric.title} of {track.line.name}"
 
 
-def _could_be(lost: StoredRun, finished: StoredRun) -> bool:
-    """A run that ended early has not filled in its defaults."""
-    return asked_traits(lost, _KNOWN_ONLY_IN_THE_JOB).items() <= asked_traits(finished).items()
+def _without_date(run: StoredRun) -> Finding:
+    if run.misdated:
+        return Finding("misdated", UNDECIDED, run.misdated, run=run)
+    return Finding("undated", UNDECIDED, f"{run.folder} has no date. Copy its rank records too", run=run)
 
 
-def _recent_failures(lines: Sequence[Timeline], lost: Sequence[StoredRun]) -> Iterator[str]:
+def _tracks(lines: Sequence[Timeline], words: Collection[str]) -> dict[Timeline, list[Track]]:
+    if not words:
+        # A metric that no run has, such as the time to a target that none was given, is not followed.
+        return {line: [track for track in line.tracks() if _was_attempted(track)] for line in lines}
+    check_metric_words([line.setting for line in lines], words)
+    tracks = {line: line.tracks(chosen) for line in lines if (chosen := line.setting.chosen(words))}
+    if not tracks:
+        raise InputError(f"these runs have none of {', '.join(words)}. Choose others with --metrics.")
+    return tracks
+
+
+def _was_attempted(track: Track) -> bool:
+    work = track.line.setting.work
+    return track.metric in (work.rate, work.efficiency) or any(track.metric.key in r.metrics for r in track.line.runs)
+
+
+def _silences(line: Timeline, lines: Sequence[Timeline], now: datetime) -> Iterator[Finding]:
+    """Yields a finding if a setting, or one of its nodes, has stopped running."""
+    last = date_of(line.sessions[-1][-1])
+    if rehearsal := next((other for other in lines if _takes_the_place(other, line)), None):
+        reason = f"since {line.day(-1)} it has run only on the CPU, as {rehearsal.name}. See why the job finds no GPU"
+        yield Finding("rehearsed", UNDECIDED, reason, line.name)
+    remedy = "Run it again, move its runs away, or for an archive give --as-of"
+    if now - last > _longest_pause(line.gaps):
+        yield Finding("overdue", UNDECIDED, f"it has not run since {line.day(-1)}. {remedy}", line.name)
+    elif line.is_on_each_node:
+        longest = _longest_pause([gap for node in line.nodes.values() for gap in node.gaps])
+        last_on = {host: date_of(run) for run in sorted(line.runs, key=date_of) for host in run.hosts}
+        for host, date in last_on.items():
+            if now - date > longest:
+                reason = f"it has not run since {date:%Y-%m-%d}. {remedy}"
+                yield Finding("overdue", UNDECIDED, reason, line.name, hosts=(host,))
+
+
+def _longest_pause(gaps: Sequence[timedelta]) -> timedelta:
+    """Returns how long a setting may be silent. A pause that comes back, such as a weekend, is part of its rhythm."""
+    if not gaps:
+        return _LEAST_WAIT
+    ordered = sorted(gaps)
+    usual = ordered[(len(gaps) - 1) // 2]
+    recurring = ordered[-max(2, len(gaps) // 10) :][0]  # at least twice, and one pause in ten
+    return max(_LEAST_WAIT, _RHYTHMS * usual, 1.2 * recurring)
+
+
+def _takes_the_place(other: Timeline, line: Timeline) -> bool:
+    """Whether a benchmark for accelerators has gone on without them, as it does on a node that has lost its driver."""
+    old, new = line.runs[-1], other.runs[-1]
+    if old.traits.get("device") == CPU.name or new.traits.get("device") != CPU.name:
+        return False
+    if (old.set_name, old.description.workload) != (new.set_name, new.description.workload):
+        return False
+    return date_of(new if new.is_rehearsal else other.runs[0]) > date_of(old) + _DAY / 24
+
+
+def _altered(line: Timeline, tracks: Sequence[Track], allow: Collection[str]) -> Iterator[Finding]:
+    compared = {point.session for track in tracks if track.baseline for point in track.baseline.points}
+    runs = [run for at in sorted({*compared, len(line.sessions) - 1}) for run in line.sessions[at]]
+    if reason := altered_code(runs, allow):
+        yield Finding("code_differs", UNDECIDED, reason, line.name)
+
+
+def _judge(track: Track, bar: float) -> list[Finding]:
+    """Judges a setting as a whole, and each node that has a history of its own."""
+    line, of_nodes = track.line, track.of_nodes
+    losses = _earlier_losses(of_nodes if line.is_on_each_node else [track], bar)
+    whole = _latest_runs(track, bar, _Chance(losses, RISK))
+    if whole and whole.code in ("below_bar", "repeat_it"):
+        whole = _given_its_nodes(whole, track, bar)
+    noises = [node.noise.deviation for node in of_nodes if len(node.points) > 1]
+    chance = _Chance(losses, _NODE_RISK / (len(of_nodes) or 1), median(noises or [0]))
+    by_node = [finding for node in of_nodes if (finding := _latest_runs(node, bar, chance))]
+    if line.is_on_each_node:
+        return [whole, *by_node] if whole and whole.verdict == FAILED else by_node
+    # A node that the scheduler chose now and then counts only with a plain failure, and only if it ran tonight.
+    tonight = {run.place for run in line.sessions[-1]}
+    failures = [finding for finding in by_node if finding.verdict == FAILED and finding.hosts in tonight]
+    return [whole, *failures] if whole else failures
+
+
+class _Chance(NamedTuple):
+    """What noise alone has done to this machine."""
+
+    losses: Sequence[float]  # of each earlier run, against the level of its time
+    risk: float
+    deviation: float = 0  # among many nodes, even ordinary scatter takes one below the bar
+
+    def explains(self, slow_points: Sequence[Point], loss: float, bar: float) -> bool:
+        """Whether so many runs in a row may have lost so much on a sound machine."""
+        as_deep = sum(each >= _AS_DEEP * loss for each in self.losses) / (len(self.losses) or 1)
+        if as_deep ** sum(len(point.values) for point in slow_points) > self.risk:
+            return True
+        if not self.deviation or loss > 2 * (1 - bar):
+            return False
+        # The best stretch lies about one deviation above the node's true level.
+        scatter = NormalDist(self.deviation, 1.2 * self.deviation)
+        return (1 - scatter.cdf(loss)) ** len(slow_points) > self.risk
+
+
+def _slow_points(track: Track, bar: float) -> list[Point]:
+    """Returns the points at the end that are all below the bar."""
+    count = 0
+    while track.baseline and count < len(track.points):
+        if track.share(track.points[-1 - count].value, track.baseline.value) >= bar:
+            break
+        count += 1
+    return track.points[len(track.points) - count :]
+
+
+def _earlier_losses(tracks: Sequence[Track], bar: float) -> list[float]:
+    """Returns how far each run before the present loss lay below the steady level of its time."""
+    losses = []
+    for track in tracks:
+        steady = {point.session for point in track.steady}
+        level = track.steady[0].value if track.steady else math.nan
+        for point in track.points[: len(track.points) - len(_slow_points(track, bar))]:
+            if point.session in steady:
+                level = point.value
+            losses += [1 - track.share(value, level) for value in point.values]
+    return losses
+
+
+def _latest_runs(track: Track, bar: float, chance: _Chance) -> Finding | None:
+    line, baseline, ratio = track.line, track.baseline, track.ratio
+    last = len(line.sessions) - 1
+
+    def finding(code: str, verdict: str, reason: str, value: float | None = None) -> Finding:
+        blamed = line.place if verdict == FAILED else ()
+        return Finding(code, verdict, reason, subject(track), line.place, value=value, blamed=blamed)
+
+    if baseline and ratio and ratio < bar:
+        slow = _slow_points(track, bar)
+        loss = 1 - max(track.share(point.value, baseline.value) for point in slow)
+        below = f"{ratio:.4f} of its best stable stretch is below {bar:g}"
+        if chance.explains(slow, loss, bar):
+            return finding("repeat_it", UNDECIDED, f"{below}, as this machine's noise can give. Repeat it", ratio)
+        return finding("below_bar", FAILED, below, ratio)
+    if doubt := track.doubts.get(last):
+        if not track.latest and all(_is_own_fault(track, run, bar) for run in line.sessions[-1]):
+            return finding(doubt.code, FAILED, f"it is below {bar:g} of its best stable stretch, and {doubt.reason}")
+        remedy = "Repeat them, or choose other --metrics"
+        return finding(doubt.code, UNDECIDED, f"among the latest runs, {doubt.reason}. {remedy}")
+    if sum(len(point.values) for point in track.points[:-1]) < 2 or not baseline:
+        return finding("no_baseline", UNDECIDED, "it takes two earlier runs to set a bar. Run it again")
+    if often := _often_slow(track, bar, chance.risk / RISK):
+        return finding("often_slow", FAILED, often)
+    return None
+
+
+def _is_own_fault(track: Track, run: StoredRun, bar: float) -> bool:
+    doubt = track.line.trust(run, track.metric)
+    if not track.baseline or doubt.excuses_all:
+        return False
+    return doubt.is_own_fault(bar - track.share(run.metrics[track.metric.key], track.baseline.value))
+
+
+def _often_slow(track: Track, bar: float, strictness: float) -> str | None:
+    """Says so if more of the latest runs are slow than noise makes. One good run each night must not hide that."""
+    slow = [sum(track.share(v, p.value) < bar for v in p.values if v not in p.typical) for p in track.points]
+    runs = [len(point.values) for point in track.points]
+    if not slow[-1]:
+        return None
+    for count in range(1, min(_OFTEN_SESSIONS, len(runs) - 1) + 1):
+        usual = max(_USUAL_SLOW, sum(slow[:-_OFTEN_SESSIONS]) / (sum(runs[:-_OFTEN_SESSIONS]) or 1))
+        if chance_of_at_least(sum(slow[-count:]), sum(runs[-count:]), usual) < _OFTEN_RISK * strictness:
+            return f"{sum(slow[-count:])} of its last {sum(runs[-count:])} runs are below {bar:g} of the others"
+    return None
+
+
+def _given_its_nodes(loss: Finding, track: Track, bar: float) -> Finding | None:
+    """Revises a setting's loss where the latest runs may only have come to slower nodes."""
+    line, slow = track.line, _slow_points(track, bar)
+    tonight = {run.place for run in line.sessions[-1]}
+    began = line.date(slow[0].session)
+    known = {node.line.place for node in track.of_nodes if node.line.date(0) < began and (node.ratio or 0) >= bar}
+    if tonight <= known:  # they were as slow before the loss seemed to begin
+        return None
+    if not line.nodes or line.is_on_each_node or not track.baseline:
+        return loss
+    hosts = tuple(host for place in sorted(tonight) for host in place)
+    if line.is_other_nodes([point.session for point in track.baseline.points], [point.session for point in slow]):
+        reason = f"it is at {loss.value:.4f} of what other nodes gave earlier. Run it on those again, or use `check`"
+        return loss._replace(code="other_nodes", verdict=UNDECIDED, reason=reason, hosts=hosts)
+    return loss._replace(hosts=hosts)
+
+
+def _recent_failures(lines: Sequence[Timeline], lost: Sequence[StoredRun]) -> Iterator[Finding]:
     """Yesterday's figure must not pass for a setting that failed today. A drained node alone is no loss of speed."""
-    latest = defaultdict(list)
-    for line in lines:
-        latest[request(line.runs[-1])].append([line.sessions[-1][0], line.sessions[-1][-1]])
     dated = [run for run in lost if run.date]
     newest = max(map(date_of, [*dated, *(line.sessions[-1][-1] for line in lines)]))
-    for run in dated:
-        last = [sessions([*ends, run])[-1] for ends in latest[request(run)] if _could_be(run, ends[-1])]
-        stands = any(any(each is run for each in own) and (run.status != UNTESTED or len(own) == 1) for own in last)
-        if stands if last else date_of(run) > newest - _DAY:
-            yield printable(f"The latest run {run.folder} is {run.status}: {run.reason[:300].rstrip('.')}.")
-
-
-def _stale(lines: Sequence[Timeline]) -> Iterator[str]:
-    newest = max((line.date(-1) for line in lines), default=None)
+    by_model = defaultdict(list)
     for line in lines:
-        gaps = [after - before for before, after in pairwise(map(line.date, range(len(line.sessions))))]
-        usual = median(gap / _DAY for gap in gaps) if gaps else 0
-        if newest and (newest - line.date(-1)) / _DAY > max(2, 3 * usual):
-            yield f"{line.name} has not run since {line.date(-1):%Y-%m-%d}."
+        by_model[line.setting.work.model].append(line)
+    for run in dated:
+        own = [line for line in by_model[run.description.title] if could_be(run, line.runs[-1])]
+        stands = any(_is_in_last_session(run, line) for line in own) if own else date_of(run) > newest - _DAY
+        if stands:
+            reason = f"the latest run {run.folder} is {run.status}: {run.reason[:300]}"
+            yield Finding("run_failed", FAILED, printable(reason), hosts=run.hosts, run=run)
+
+
+def _is_in_last_session(lost: StoredRun, line: Timeline) -> bool:
+    if line.is_on_each_node and lost.status != UNTESTED:
+        line = line.nodes.get(lost.place, line)
+    last = sessions([line.sessions[-1][0], line.sessions[-1][-1], lost])[-1]
+    return any(run is lost for run in last) and (lost.status != UNTESTED or len(last) == 1)

@@ -31,9 +31,10 @@ _MINOR = (
     *("device_name", "nodes", "threads", "enforced_limit_w", "device_iterations", "ipus_per_replica"),
     *("layers_per_ipu", "matmul_proportion", "replication_factor", "ranks", "gradient_accumulation", "steps"),
     *("duration", "epochs", "warmup_steps", "energy_methods", "watts_per_core", "energy_interval", "data"),
-    *("dataset", "device", "workload"),
+    *("dataset", "device", "workload", "script", "script_digest", "code_digest"),
 )
 _PHRASES = {**_MAJOR, "device_name": "{}", "enforced_limit_w": "enforced limit {} W", "data": "data {:.15}"}
+_PHRASES |= {"code_digest": "code {:.10}", "script_digest": "script's code {:.10}"}
 
 
 def natural_order(traits: dict[str, Any]) -> list[tuple[float, str]]:

@@ -1,9 +1,8 @@
-"""The runs and studies in the folders that a user names."""
+"""The runs, studies and result tables in the folders that a user names."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import os
 import re
@@ -14,28 +13,50 @@ from pathlib import Path
 from typing import Any
 
 from perjoule.analysis.description import printable
+from perjoule.analysis.findings import UNDECIDED, Finding
+from perjoule.analysis.imports import is_table, read_table
 from perjoule.analysis.recompute import recompute
+from perjoule.analysis.reconciling import with_checked_dates, with_one_name_for_each_device, without_copies
 from perjoule.analysis.run import StoredRun, run_from
 from perjoule.core.errors import InputError
 from perjoule.core.files import read_record
-from perjoule.core.run_folder import OK, SELFTEST_TEXT, RunFolder
+from perjoule.core.run_folder import COMPILED, OK, SELFTEST_TEXT, RunFolder
 from perjoule.core.secrets import without_secrets
 from perjoule.core.study_record import JOURNAL_FILE, STUDY_FILE, Cell, Chart, Study, Table, read_study
 
 _MAX_RECORD_BYTES = 2**26
 _JUBE_RUN = "configuration.xml"
 _JUBE_JOB = re.compile(r"\d+_benchmark")
-_RUN_FILE = re.compile(r"result\.json|job\.json|rank\.\d+\.json|.+\.\d+\.journal\.jsonl")
+_TRACE_OF_A_RANK = re.compile(r"\.claims|rank\.\d+\.json|.+\.\d+\.journal\.jsonl")
+_IF_IT_HAS_ENDED = "If its job has ended, `jube continue` writes one. If it was killed, move its files away"
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 
 
 @dataclass
 class Catalog:
     runs: list[StoredRun] = field(default_factory=list)
     studies: list[tuple[Path, Study]] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)  # each names its file or folder
+    unread: list[Finding] = field(default_factory=list)  # each names its file or folder
     disputed: list[str] = field(default_factory=list)  # what the raw samples do not bear out
     recomputed: bool = False
     imported: list[StoredRun] = field(default_factory=list)  # rows of tables, which are never judged
+
+    @property
+    def skipped(self) -> list[str]:
+        return [finding.reason for finding in self.unread]
+
+    @property
+    def lost(self) -> list[StoredRun]:
+        """The runs and rows that were meant to give figures, and have none."""
+        return [run for run in (*self.runs, *self.imported) if run.status not in (OK, COMPILED)]
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What keeps every verdict on these folders from passing."""
+        return [*(Finding("not_verified", UNDECIDED, text) for text in self.disputed), *self.unread]
+
+    def skip(self, code: str, reason: str) -> None:
+        self.unread.append(Finding(code, UNDECIDED, printable(reason)))
 
     def require_verified(self) -> None:
         if self.disputed:
@@ -44,25 +65,63 @@ class Catalog:
             )
 
 
-def find(paths: Sequence[Path], from_samples: bool = False) -> Catalog:
-    """`from_samples`: every run's figures are worked out again, and those stored are only checked."""
+def load_runs(paths: Sequence[Path], from_samples: bool = False, tables: bool = False) -> Catalog:
+    """Reads all that lies under the paths.
+
+    With `from_samples`, every run's figures are worked out again, and those stored are only checked. With `tables`,
+    a path that holds no run may be a result table, or a folder of them.
+    """
     found = Catalog(recomputed=from_samples)
     visited: set[str] = set()
+    table_files = []
     for path in paths:
-        if not path.exists():
-            raise InputError(f"{path} does not exist. Give the folder that `perjoule run` wrote.")
-        skipped_before = len(found.skipped)
-        entries = list(_walk(path, set(), found.skipped)) if path.is_dir() else [_named_file(path)]
-        if not entries and len(found.skipped) == skipped_before:
-            raise InputError(f"{path} holds no run and no study. Give the folder that `perjoule run` wrote.")
-        for entry in entries:
-            if os.path.realpath(entry) not in visited:
-                visited.add(os.path.realpath(entry))
+        if tables and (files := _tables_in(path)):
+            table_files += files
+            continue
+        for entry in _entries(path, found):
+            if (real := os.path.realpath(entry)) not in visited:
+                visited.add(real)
                 _load(entry, found)
-    _drop_copies(found)
-    found.skipped = [printable(text) for text in dict.fromkeys(found.skipped)]
+    runs, differing = without_copies(found.runs)
+    found.runs = with_one_name_for_each_device(with_checked_dates(runs))
+    found.unread = list(dict.fromkeys([*found.unread, *differing]))
     found.disputed = [printable(text) for text in found.disputed]
+    found.imported = _rows_of(table_files)
+    if from_samples and found.imported:
+        raise InputError(f"{found.imported[0].folder} is imported, and has no samples. Drop it, or --recompute.")
     return found
+
+
+def _entries(path: Path, found: Catalog) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give the folder that `perjoule run` wrote.")
+    unread_before = len(found.unread)
+    entries = list(_walk(path, set(), found)) if path.is_dir() else [_named_file(path)]
+    if not entries and len(found.unread) == unread_before:
+        raise InputError(f"{path} holds no run and no study. Give the folder that `perjoule run` wrote.")
+    return entries
+
+
+def _tables_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path] if path.is_file() and path.suffix.lower() != ".json" else []
+    candidates = []
+    for folder, folders, files in os.walk(path):
+        if {"result.json", "study.json", "job.json", "context.json"} & set(files):
+            return []
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        candidates += [Path(folder, name) for name in sorted(files) if name.lower().endswith(_TABLE_SUFFIXES)]
+    return [file for file in candidates if file.is_file() and is_table(file)]
+
+
+def _rows_of(files: Sequence[Path]) -> list[StoredRun]:
+    """Returns each row once, since JUBE's tables repeat the rows of earlier ones."""
+    unique: dict[str, StoredRun] = {}
+    for file in files:
+        for row in read_table(file):
+            setting = {name: value for name, value in row.traits.items() if name != "line"}
+            unique.setdefault(repr([row.job_id or row.folder.resolve(), row.metrics, sorted(setting.items())]), row)
+    return list(unique.values())
 
 
 def _named_file(path: Path) -> Path:
@@ -71,35 +130,51 @@ def _named_file(path: Path) -> Path:
     return path
 
 
-def _walk(folder: Path, seen: set[str], skipped: list[str]) -> Iterator[Path]:
-    """Each result.json and study.json, also where it is missing. A study's trials are no benchmark runs."""
-    if os.path.realpath(folder) in seen:
+def _walk(folder: Path, seen: set[str], found: Catalog) -> Iterator[Path]:
+    """Yields each result.json and study.json, also where it is missing. A study's trials are no benchmark runs."""
+    if (real := os.path.realpath(folder)) in seen:
         return
-    seen.add(os.path.realpath(folder))
+    seen.add(real)
     try:
-        names = sorted(os.listdir(folder))
+        with os.scandir(folder) as listing:
+            entries = {entry.name: entry for entry in listing}
     except OSError as error:
-        skipped.append(f"{folder} cannot be read: {error.strerror}.")
+        found.skip("damaged", f"{folder} cannot be read: {error.strerror}.")
         return
-    if STUDY_FILE in names or _is_study_journal(folder / JOURNAL_FILE):
+    names = sorted(entries)
+    if STUDY_FILE in entries or (JOURNAL_FILE in entries and _is_study_journal(folder / JOURNAL_FILE)):
         yield folder / STUDY_FILE
         return
-    if SELFTEST_TEXT in names:  # nor are a self-test's
+    if SELFTEST_TEXT in entries:  # nor are a self-test's
         return
-    if _JUBE_RUN in names and "planned" in names:
+    if _JUBE_RUN in entries and "planned" in entries:
         planned = len(list((folder / "planned").iterdir()))
         jobs = sum(bool(re.fullmatch(r"\d+_(?!combine_energy).+", name)) for name in names)
         if jobs < planned:
-            skipped.append(f"{folder}: {planned - jobs} of its {planned} jobs have no folder.")
+            found.skip("missing_job", f"{folder}: {planned - jobs} of its {planned} jobs have no folder.")
         names = [name for name in names if not re.fullmatch(r"code|planned|\d+_get_container", name)]
-    below = [folder / name for name in names if not name.startswith(".") and (folder / name).is_dir()]
-    inner = [entry for child in below for entry in _walk(child, seen, skipped)]
-    # A job that ran a study has no result of its own.
-    if "result.json" in names or (not inner and any(map(_RUN_FILE.fullmatch, names))):
+    inner: list[Path] = []
+    for name in names:
+        if entries[name].is_symlink() and not os.path.exists(folder / name):
+            if _JUBE_JOB.fullmatch(name) or name.isdecimal():
+                found.skip("missing_job", f"{folder / name} is a link to nothing. Copy the whole folder again.")
+        elif not name.startswith(".") and entries[name].is_dir():
+            inner += _walk(folder / name, seen, found)
+    # A job that ran a study has no result of its own. A rank that was killed lacks one, whatever came after it.
+    if "result.json" in entries or any(map(_TRACE_OF_A_RANK.fullmatch, names)) or ("job.json" in entries and not inner):
         yield RunFolder(folder).result
     elif not inner and _JUBE_JOB.fullmatch(folder.name):
         yield RunFolder(folder / "work").result
     yield from inner
+
+
+def _origin(folder: Path) -> Path | None:
+    """Returns the numbered folder of the `perjoule run` that made a run."""
+    job = folder.parent
+    if not _JUBE_JOB.fullmatch(job.name):
+        return None
+    above = job.parent.parent
+    return above.parent if above.name == "parts" else job.parent  # a large run is split into several of JUBE's
 
 
 def _is_study_journal(path: Path) -> bool:
@@ -114,8 +189,9 @@ def _load(path: Path, found: Catalog) -> None:
     is_study = path.name == STUDY_FILE
     try:
         if not path.is_file():
-            remedy = "Repeat its command to resume it" if is_study else "If it has ended, `jube continue` writes one"
-            raise InputError(f"{path.parent} is not finished: it has no {path.name}. {remedy}.")
+            remedy = "Repeat its command to resume it" if is_study else _IF_IT_HAS_ENDED
+            found.skip("unfinished", f"{path.parent} is not finished: it has no {path.name}. {remedy}.")
+            return
         if path.stat().st_size > _MAX_RECORD_BYTES:
             raise InputError(f"{path} is larger than the limit of 64 MiB.")
         if is_study:
@@ -125,16 +201,20 @@ def _load(path: Path, found: Catalog) -> None:
             return
         stored = without_secrets(read_record(path, "result"))  # older releases left them in
         run = run_from(stored, path.parent)
-        found.runs.append(_dated(_from_samples(run, stored, found) if found.recomputed else run))
+        if found.recomputed:
+            run = _from_samples(run, stored, found)
+        found.runs.append(_dated(run)._replace(origin=_origin(path.parent)))
     except InputError as error:
-        found.skipped.append(str(error))
+        found.skip("damaged", str(error))
     except (OSError, RecursionError) as error:
-        found.skipped.append(f"{path} cannot be read: {getattr(error, 'strerror', 'it is nested too deeply')}.")
+        found.skip("damaged", f"{path} cannot be read: {getattr(error, 'strerror', 'it is nested too deeply')}.")
 
 
 def _dated(run: StoredRun) -> StoredRun:
     """The first release kept the time only in its rank records. A file's own date does not survive a copy."""
-    for path in [] if run.date else RunFolder(run.folder).rank_files():
+    if run.date:
+        return run
+    for path in RunFolder(run.folder).rank_files():
         with contextlib.suppress(OSError, KeyError, TypeError, ValueError, OverflowError):
             return run._replace(ended=datetime.fromtimestamp(read_record(path, "rank")["ended_at"], timezone.utc))
     return run
@@ -149,25 +229,6 @@ def _from_samples(run: StoredRun, stored: dict[str, Any], found: Catalog) -> Sto
         raise InputError(f"{run.folder} cannot be verified.") from None
     found.disputed += [f"{run.folder}: {difference}" for difference in differences]
     return again
-
-
-def identity(run: StoredRun) -> str:
-    """Equal for copies. A finished run is known by its clock readings, which no later step rounds."""
-    ending = [] if run.status == OK else [run.status, run.reason, run.job_id, run.traits, run.hosts, run.round]
-    clocks = [run.phases_s, run.metrics.get(run.description.rate.key), str(run.started)]
-    if not run.devices:  # no rank read a clock
-        clocks.append(str(run.ended))
-    return json.dumps([run.devices, clocks, ending], sort_keys=True)
-
-
-def _drop_copies(found: Catalog) -> None:
-    kept: dict[str, StoredRun] = {}
-    for run in found.runs:
-        first = kept.setdefault(identity(run), run)
-        energies = (first.metrics.get("energy_wh", 0), run.metrics.get("energy_wh", 0))
-        if first.traits != run.traits or not math.isclose(*energies, rel_tol=1e-6):
-            found.skipped.append(f"{run.folder} is a copy of {first.folder} that differs from it. Try --recompute.")
-    found.runs = list(kept.values())
 
 
 def _checked_study(path: Path) -> Study:

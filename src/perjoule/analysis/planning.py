@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from statistics import fmean
+from typing import NamedTuple
 
-from perjoule.analysis.costs import Tariff
+from perjoule.analysis.costs import Metering, Tariff, unmeasured_watt_hours
 from perjoule.analysis.extrapolation import extrapolated
+from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
 from perjoule.analysis.repeats import RunGroup, Work, by_work
+from perjoule.analysis.roles import altered_code, check_allowed
 from perjoule.analysis.run import Energy
 from perjoule.analysis.scaling import STRONG, ScalingSeries, mixtures, scaling_series
+from perjoule.analysis.scopes import covers
 from perjoule.analysis.sets import Sets
+from perjoule.analysis.trust import JUDGED, Trust
 from perjoule.core.errors import InputError, suggest
-from perjoule.core.run_folder import COMPILED, OK
 from perjoule.core.statistics import Estimate, mean
-from perjoule.energy.channel import MEASURED
 from perjoule.energy.quality import severity
 
 REACH = 8  # times the largest measured size, and below the smallest
@@ -53,8 +56,9 @@ class Option(NamedTuple):
     label: str
     devices: int
     basis: list[RunGroup]  # the one setting that was measured, or the series that is extrapolated
-    figures: dict[str, Estimate]  # days, device_hours, kwh and the bill's, as far as they are known
+    figures: dict[str, Estimate]  # days, device_hours, kwh and the bill's, as far as they can be judged
     caveats: list[str]
+    metering: Metering | None = None  # None unless its energy can be billed
 
     @property
     def is_extrapolated(self) -> bool:
@@ -63,20 +67,36 @@ class Option(NamedTuple):
     @property
     def energy(self) -> Energy | None:
         """That of the setting with the worst grade."""
-        found = [setting.energy for setting in self.basis if setting.energy and "kwh" in self.figures]
+        found = [setting.energy for setting in self.basis if setting.energy]
         return max(found, key=lambda energy: severity(energy.quality), default=None)
 
+    @property
+    def doubt(self) -> Trust:
+        """Why it has no time, or else why it has no bill."""
+        work = self.basis[0].work
+        doubts = (setting.trust(metric) for metric in (work.rate, work.efficiency) for setting in self.basis)
+        return next((doubt for doubt in doubts if not doubt.judged), JUDGED)
+
     def figure(self, name: str) -> Estimate | None:
-        """A budget of energy is the facility's, where a PUE is given."""
+        """Returns the figure that a limit bounds. A budget of energy is the facility's, where a PUE is given."""
         return self.figures.get("facility_kwh" if name == "kwh" and "facility_kwh" in self.figures else name)
 
 
 class Choice(NamedTuple):
     work: Work
-    option: Option | None  # None: no measured setting is within the limits
-    by: str  # the key of the figure that it is lowest in
-    candidates: list[Option]  # those that could be judged
-    left_out: int  # those whose energy is unknown, or cannot be ranked with theirs
+    by: str  # the key of the figure that decides
+    leader: Option | None  # the lowest in it, or the nearest if none is within the limits
+    candidates: list[Option]  # those that could be ranked
+    findings: list[Finding]
+
+    @property
+    def verdict(self) -> str:
+        return overall(self.findings)
+
+    @property
+    def option(self) -> Option | None:
+        """The cheapest within the limits, if nothing speaks against it."""
+        return None if self.findings else self.leader
 
 
 class Plan(NamedTuple):
@@ -88,27 +108,37 @@ class Plan(NamedTuple):
     refused: list[str]
     remarks: list[str]
 
+    @property
+    def findings(self) -> list[Finding]:
+        if self.choices or any(option.figures for option in self.options):
+            return [finding for choice in self.choices for finding in choice.findings]
+        return list(map(_doubted, self.options))
 
-def plan(sets: Sets, request: Request, tariff: Tariff) -> Plan:
+
+def plan(sets: Sets, request: Request, tariff: Tariff, allow: Collection[str] = ()) -> Plan:
     settings = _of_one_unit(sets, request.unit)
+    check_allowed(allow, sets.found.runs)
     if tariff.ownership:
         tariff.ownership.check_names(settings)
-    failed = [run for run in (*sets.found.runs, *sets.found.imported) if run.status not in (OK, COMPILED)]
     options, choices, refused = [], [], []
-    for work, own in by_work(settings).items():
+    for work, own in by_work(setting for setting in settings if not setting.replaced).items():
         measured = [_measured(setting, request.work, tariff) for setting in own]
         if request.limits:
-            choices.append(_choice(work, measured, request))
+            choice = _choice(work, measured, request, allow)
+            choices.append(choice._replace(findings=[*choice.findings, *sets.found.findings]))
         options += [option for option in measured if option.devices in request.devices or not request.devices]
-        all_series = scaling_series(own)
+        all_series = scaling_series([setting for setting in own if setting.trust(work.rate).judged])
         for devices in dict.fromkeys(request.devices):
             found, reasons = _at_size(own, all_series, devices, request.work, tariff)
             options += found
             refused += reasons
     if not options:
-        raise InputError(" ".join([refused[0], *mixtures(settings)[:1]]))
-    remarks = [*sets.remarks, *mixtures(settings)[:3], *(f"Skipped: {text}" for text in sets.found.skipped)]
-    remarks += [f"Left out: {n} run(s) that are {status}." for status, n in Counter(r.status for r in failed).items()]
+        raise InputError(" ".join([refused[0], *sets.remarks[:1], *mixtures(settings)[:1]]))
+    remarks = [*sets.remarks, *sets.lacking, *mixtures(settings)[:3]]
+    remarks += [f"Skipped: {text}" for text in sets.found.skipped]
+    remarks += [f"Left out: {s.label}, since {s.trust(s.work.rate).reason}." for s in settings if s.replaced]
+    for status, count in Counter(run.status for run in sets.found.lost).items():
+        remarks.append(f"Left out: {count} run(s) that are {status}.")
     return Plan(request, settings[0].work.unit, tariff, options, choices, refused, remarks)
 
 
@@ -130,23 +160,32 @@ def _figures(
     on: RunGroup, devices: int, nodes: int | None, seconds: Estimate, watt_hours: Estimate | None, tariff: Tariff
 ) -> dict[str, Estimate]:
     figures = {"days": seconds.scaled(1 / _DAY_S), "device_hours": seconds.scaled(devices / _HOUR_S)}
-    figures.update({"kwh": watt_hours.scaled(1 / 1000)} if watt_hours else {})
-    figures.update(tariff.bill(on, watt_hours, seconds.scaled(nodes) if nodes else None))
-    return {name: each._replace(low=each.low and max(each.low, 0.0)) for name, each in figures.items()}
+    if watt_hours:
+        figures["kwh"] = watt_hours.scaled(1 / 1000)
+    return figures | tariff.bill(on, watt_hours, seconds.scaled(nodes) if nodes else None)
+
+
+def _unpriced(watt_hours: float, tariff: Tariff) -> dict[str, Estimate]:
+    return {"kwh": Estimate(watt_hours / 1000), **tariff.unpriced(watt_hours)}
 
 
 def _measured(setting: RunGroup, work: float, tariff: Tariff) -> Option:
     devices, nodes = setting.traits["devices"], setting.traits["nodes"]
+    if not setting.trust(setting.work.rate).judged:
+        return Option(setting.label, devices, [setting], {}, setting.caveats)
     seconds = mean([work / rate for rate in setting.values(setting.work.rate)])
-    watt_hours = [work / efficiency for efficiency in setting.values(setting.work.efficiency)]
-    figures = _figures(setting, devices, nodes, seconds, mean(watt_hours) if watt_hours else None, tariff)
-    return Option(setting.label, devices, [setting], figures, setting.caveats)
+    metering = tariff.metering(setting)
+    watt_hours = mean(metering.watt_hours).scaled(work) if metering else None
+    figures = _figures(setting, devices, nodes, seconds, watt_hours, tariff)
+    if estimates := unmeasured_watt_hours(setting):
+        figures |= _unpriced(fmean(estimates) * work, tariff)
+    return Option(setting.label, devices, [setting], figures, setting.caveats, metering)
 
 
 def _at_size(
     settings: Sequence[RunGroup], all_series: Sequence[ScalingSeries], devices: int, work: float, tariff: Tariff
 ) -> tuple[list[Option], list[str]]:
-    """The extrapolations, and why there is none for a series or a machine that has no run of that size."""
+    """Returns the extrapolations, and why there is none for a series or a machine that has no run of that size."""
     options, refused = [], []
     for series in all_series:
         sizes = [setting.traits["devices"] for setting in series.settings]
@@ -165,7 +204,7 @@ def _at_size(
     answered |= {series.settings[0].machine for series in all_series}
     for machine in dict.fromkeys(setting.machine for setting in settings if setting.machine not in answered):
         refused.append(
-            f"no setting of {machine} was measured at more than one size, and one size says nothing of {devices} "
+            f"no setting of {machine} can be judged at more than one size, and one size says nothing of {devices} "
             "devices. Measure more, as with `-p nodes=1,2,4 scaling=weak`."
         )
     return options, refused
@@ -173,20 +212,27 @@ def _at_size(
 
 def _extrapolation(series: ScalingSeries, devices: int, work: float, tariff: Tariff) -> Option | None:
     settings, largest = series.settings, series.settings[-1]
-    times = [(n, n / rate) for s in settings for n in [s.traits["devices"]] for rate in s.values(s.work.rate)]
-    device_seconds = extrapolated(times, devices)
+
+    def at_that_size(costs: Sequence[Sequence[float]]) -> Estimate | None:
+        points = [(s.traits["devices"], cost) for s, own in zip(settings, costs, strict=True) for cost in own]
+        found = extrapolated(points, devices) if all(costs) else None
+        return found and found.scaled(work)
+
+    device_seconds = at_that_size([[s.traits["devices"] / rate for rate in s.values(s.work.rate)] for s in settings])
     if device_seconds is None:
         return None
-    energies = [(s.traits["devices"], 1 / value) for s in settings for value in s.values(s.work.efficiency)]
-    whole = len({s.energy_basis for s in settings}) == 1 and all(s.values(s.work.efficiency) for s in settings)
-    watt_hours = extrapolated(energies, devices) if whole else None
-    nodes = largest.traits["nodes"] and math.ceil(devices * largest.traits["nodes"] / largest.traits["devices"])
-    seconds = device_seconds.scaled(work / devices)
-    figures = _figures(largest, devices, nodes, seconds, watt_hours and watt_hours.scaled(work), tariff)
     caveats = [*_doubts(series, devices), *(f"on {s.hardware}, {text}" for s in settings for text in s.caveats)]
-    if energies and not whole:
-        caveats.append("its sizes do not all have energy of one scope, so none is given")
-    return Option(series.label_at(devices), devices, settings, figures, caveats)
+    meterings = [metering for setting in settings if (metering := tariff.metering(setting))]
+    watt_hours = None
+    if len(meterings) == len(settings) and len({metering.scope for metering in meterings}) == 1:
+        watt_hours = at_that_size([metering.watt_hours for metering in meterings])
+    elif meterings:
+        caveats.append("its sizes do not all have sound energy of one scope, so none is given")
+    nodes = largest.traits["nodes"] and math.ceil(devices * largest.traits["nodes"] / largest.traits["devices"])
+    figures = _figures(largest, devices, nodes, device_seconds.scaled(1 / devices), watt_hours, tariff)
+    if estimate := at_that_size(list(map(unmeasured_watt_hours, settings))):
+        figures |= _unpriced(estimate.value, tariff)
+    return Option(series.label_at(devices), devices, settings, figures, caveats, meterings[-1] if watt_hours else None)
 
 
 def _doubts(series: ScalingSeries, devices: int) -> Iterator[str]:
@@ -206,22 +252,87 @@ def _doubts(series: ScalingSeries, devices: int) -> Iterator[str]:
         yield "the model may not fit on so few devices"
 
 
-def _choice(work: Work, measured: Sequence[Option], request: Request) -> Choice:
-    """Energy is ranked only within one scope: the measured one that most of the settings have."""
-    groups: dict[Any, list[Option]] = defaultdict(list)
-    in_time = [o for o in measured if o.figures["days"].value <= (request.deadline_days or math.inf)]
-    if not in_time:
-        return Choice(work, None, "days", [min(measured, key=lambda option: option.figures["days"].value)], 0)
-    for option in in_time:
-        if "kwh" in option.figures:
-            groups[option.basis[0].energy_basis].append(option)
-    if not groups and request.budget_kwh:
-        those = " that meet the deadline" * bool(request.deadline_days)
-        raise InputError(f"the settings of {work.title}{those} have no energy. Drop those runs, or --budget-kwh.")
-    candidates = groups[min(groups, key=lambda b: (b[0] != MEASURED, -len(groups[b])))] if groups else in_time
-    known = set.intersection(*(set(option.figures) for option in candidates))
-    by = next(name for name in ("cost_to_own", "kwh", "purchase", "device_hours") if name in known)
-    limits = request.limits.items()
-    within = [o for o in candidates if all((own := o.figure(name)) and own.value <= limit for name, limit in limits)]
-    cheapest = min(within, key=lambda option: option.figures[by].value, default=None)
-    return Choice(work, cheapest, by, candidates, len(in_time) - len(candidates))
+def _doubted(option: Option) -> Finding:
+    return Finding(option.doubt.code, UNDECIDED, option.doubt.reason, option.label)
+
+
+def _excess(option: Option, request: Request) -> float:
+    """Returns the largest ratio of a figure to its limit, among the figures that can fail one."""
+    ratios = [0.0]
+    for name, limit in request.limits.items():
+        figure = option.figure(name)
+        if figure and (name == "days" or (option.metering and not option.metering.at_most)):
+            ratios.append(figure.value / limit)
+    return max(ratios)
+
+
+def _choice(work: Work, measured: Sequence[Option], request: Request, allow: Collection[str]) -> Choice:
+    """Names the cheapest within the limits, unless it may be beyond them or another may be cheaper."""
+    possible = [option for option in measured if _excess(option, request) <= 1]
+    if not possible:
+        in_time = [o for o in measured if o.figures["days"].value <= (request.deadline_days or math.inf)]
+        nearest = min(measured, key=lambda option: option.figures["days"].value)
+        nearest = min(in_time, key=lambda option: _excess(option, request), default=nearest)
+        reason = "no setting stays within the limits, and this is the nearest"
+        return Choice(work, "days", nearest, [nearest], [Finding("beyond_limits", FAILED, reason, nearest.label)])
+    ranked = [option for option in possible if option.metering] or [option for option in possible if option.figures]
+    if not ranked:
+        return Choice(work, "days", None, [], list(map(_doubted, possible)))
+    known = set.intersection(*(set(option.figures) for option in ranked))
+    names = ("cost_to_own", "kwh") if ranked[0].metering else ("purchase", "device_hours")
+    by = next(name for name in names if name in known)
+    leader = min(ranked, key=lambda option: option.figures[by].value)
+    findings = [*_against_limits(leader, request), *_rivals(leader, by, ranked, possible)]
+    if altered := altered_code((run for option in ranked for run in option.basis[0].runs), allow):
+        findings.append(Finding("code_differs", UNDECIDED, altered))
+    return Choice(work, by, leader, ranked, findings)
+
+
+def _against_limits(option: Option, request: Request) -> Iterator[Finding]:
+    """Yields why an option that is not beyond the limits is not known to be within them."""
+    for name, limit in request.limits.items():
+        figure, metering = option.figure(name), option.metering
+        if name == "kwh" and not metering:
+            yield _doubted(option)
+        elif name == "kwh" and metering and metering.at_least:
+            reason = (
+                f"its energy covers only the {metering.scope}, so the whole node needs more. Measure the node's "
+                "power, or give --scope accelerators if the budget is for those alone"
+            )
+            yield Finding("lower_bound", UNDECIDED, reason, option.label)
+        elif figure and figure.value > limit:
+            reason = "only the whole node was measured, and that is beyond the budget. Measure the accelerators"
+            yield Finding("other_scope", UNDECIDED, reason, option.label)
+        elif figure and figure.highest > limit:
+            reason = f"within its noise it may reach past the limit of {limit:,.15g}. Add repeats"
+            yield Finding("too_noisy", UNDECIDED, reason, option.label, value=figure.highest)
+
+
+def _rivals(leader: Option, by: str, ranked: Sequence[Option], possible: Sequence[Option]) -> Iterator[Finding]:
+    """Yields the options that may be cheaper than the leader seems to be."""
+    ranked_settings = {option.basis[0] for option in ranked}
+    machines = {setting.machine for setting in ranked_settings}
+    for rival in possible:
+        if rival.basis[0] not in ranked_settings:
+            purchase = rival.figures.get("purchase") if by == "cost_to_own" else None
+            if purchase and purchase.value > leader.figures[by].value:
+                continue
+            # A doubtful setting that loses even at face value, to others of its own machine, holds nothing up.
+            if rival.basis[0].machine not in machines or _seems_cheaper(rival, leader):
+                yield _doubted(rival)
+        elif leader.metering and rival.metering and not covers(leader.metering.scope, rival.metering.scope):
+            reason = (
+                f"its energy covers the {rival.metering.scope}, and that of {leader.label}, which is lower, only "
+                f"the {leader.metering.scope}. Measure both with the same scope"
+            )
+            yield Finding("other_scope", UNDECIDED, reason, rival.label)
+
+
+def _seems_cheaper(rival: Option, leader: Option) -> bool:
+    def work_for_the_cost(option: Option) -> float:
+        setting = option.basis[0]
+        if leader.metering:
+            return max(setting.values(setting.work.efficiency), default=math.inf)
+        return max(setting.values(setting.work.rate)) / option.devices
+
+    return work_for_the_cost(rival) > work_for_the_cost(leader)

@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import fmean
 from typing import Any, NamedTuple, cast
 
 from perjoule.analysis.labels import distinctions, natural_order
+from perjoule.analysis.roles import group_by
 from perjoule.analysis.run import SMALLEST, Energy, StoredRun
+from perjoule.analysis.trust import JUDGED, Trust, is_to_target, trust
+from perjoule.core.errors import InputError, suggest
 from perjoule.core.metrics import LOWER, Metric
 from perjoule.core.run_folder import OK
-from perjoule.core.statistics import Estimate, mean, ratio
+from perjoule.core.statistics import RISK, Estimate, mean, ratio
 from perjoule.energy.channel import MEASURED
 from perjoule.energy.quality import severity
 from perjoule.results.metrics import subset_caveat
 from perjoule.results.steadiness import Throughput, worst
 
+# The short words of --metrics. Any other is a metric's key.
+_METRIC_KEYS = {"time-to-target": "time_to_target_s", "energy-to-target": "energy_to_target_wh"}
+METRIC_WORDS = ("throughput", "efficiency", *_METRIC_KEYS)
 UNLIKE_ROWS = 1.1  # rows that look alike and are further apart than this differ in something that a table leaves out
 
 
@@ -43,8 +50,12 @@ class Work(NamedTuple):
 class RunGroup:
     runs: list[StoredRun]
     details: list[str] = field(default_factory=list)  # what tells it from the other settings of its work
+    earlier: list[StoredRun] = field(default_factory=list)  # its runs from before the latest stable stretch
+    changes: list[str] = field(default_factory=list)  # the steps and drifts that lie between those and these
+    replaced: bool = False  # the machine has since run the same with other code, or in other circumstances
     metered: list[StoredRun] = field(init=False)  # the runs whose energy is averaged
     fingerprint: frozenset[tuple[str, Any]] = field(init=False)
+    _trusted: dict[Metric, Trust] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.fingerprint = frozenset(self.traits.items())
@@ -85,6 +96,21 @@ class RunGroup:
         own = [metric for metric in self.headlines if metric.better and metric not in leading]
         return leading + [metric for metric in own if metric.better == LOWER or not self._follows_rate(metric)]
 
+    @property
+    def watched(self) -> list[Metric]:
+        """What a machine is accepted by: the judged metrics, and those that each device has."""
+        of_devices = {key for run in self.runs for device in run.device_metrics for key in device.metrics}
+        own = [metric for metric in self.metrics.values() if metric.key in of_devices and metric.better]
+        # Such a workload measures each headline apart, although in a single run they all seem to follow the rate.
+        own += [metric for metric in self.headlines if metric.better and of_devices]
+        return list(dict.fromkeys([*self.judged, *own]))
+
+    def chosen(self, words: Collection[str]) -> list[Metric]:
+        """Returns those of the metrics that --metrics names which it has and which can be judged."""
+        keys = {**_METRIC_KEYS, "throughput": self.work.rate.key, "efficiency": self.work.efficiency.key}
+        wanted = {keys.get(word, word) for word in words}
+        return [metric for key, metric in self.metrics.items() if key in wanted and metric.better]
+
     def _follows_rate(self, metric: Metric) -> bool:
         """As FLOP/s do. Judging such a multiple too would only widen every interval."""
         factors = [run.metrics.get(metric.key, 0) / run.metrics[self.work.rate.key] for run in self.runs]
@@ -105,7 +131,9 @@ class RunGroup:
 
     def named(self, text: str) -> str:
         """With the set that it is of, and marked if it is imported."""
-        return f"{self.set_name}: " * bool(self.set_name) + text + " (imported)" * bool(self.imported_from)
+        if self.set_name:
+            text = f"{self.set_name}: {text}"
+        return f"{text} (imported)" if self.imported_from else text
 
     @property
     def energy(self) -> Energy | None:
@@ -121,7 +149,7 @@ class RunGroup:
     @property
     def unsteadiness(self) -> str | None:
         count, n = sum(run.throughput.unsteady for run in self.runs), len(self.runs)
-        share = f" in {count} of {n} runs" * (n > 1)
+        share = f" in {count} of {n} runs" if n > 1 else ""
         return f"the window was not steady{share}: {self.throughput.why}" if count else None
 
     @property
@@ -146,12 +174,8 @@ class RunGroup:
     def reached(self) -> int:
         return sum(bool(run.metrics.get("target_reached")) for run in self.runs)
 
-    def _is_to_target(self, metric: Metric) -> bool:
-        """Where runs stop at a target, a cost is that of reaching it."""
-        return "target_reached" in self.metrics and metric.headline and metric.better == LOWER
-
     def missed_target(self, metric: Metric) -> bool:
-        return self._is_to_target(metric) and self.reached < len(self.runs)
+        return is_to_target(self.runs[0], metric) and self.reached < len(self.runs)
 
     def _known(self, metric: Metric) -> list[float | None]:
         return [run.metrics.get(metric.key) for run in (self.metered if metric.needs_energy else self.runs)]
@@ -176,21 +200,43 @@ class RunGroup:
         partial = metric.needs_energy and any(run.partial_energy for run in self.runs)
         return bool(self.values(metric) or self._gap(metric) or (partial and not self.missed_target(metric)))
 
-    def warning(self, metric: Metric) -> str | None:
-        """Why no verdict may rest on this figure."""
-        partial = [run for run in self.runs if run.partial_energy]
-        if partial and metric.needs_energy:
-            why = "; ".join(partial[0].energy_warnings[:3])
-            return f"the energy total is incomplete in {len(partial)} of {len(self.runs)} runs: {why}"
-        return self._gap(metric) or self.unsteadiness or (self.subset if self._is_to_target(metric) else None)
+    def trust(self, metric: Metric) -> Trust:
+        """Returns why its mean decides nothing. One doubtful run is enough, since the rest may be the lucky ones."""
+        if metric not in self._trusted:
+            self._trusted[metric] = self._trust(metric)
+        return self._trusted[metric]
+
+    def _trust(self, metric: Metric) -> Trust:
+        if self.replaced:
+            return Trust("replaced", "the machine has since run the same with other code or in other circumstances")
+        doubts = [doubt for run in self.runs if not (doubt := trust(run, metric)).judged]
+        if doubts:
+            doubt = max(doubts, key=lambda each: each.excuse)
+            if len(doubts) < len(self.runs):
+                return doubt._replace(reason=f"in {len(doubts)} of {len(self.runs)} runs, {doubt.reason}")
+            return doubt
+        if metric.needs_energy and len(self.metered) < len(self.runs):
+            return Trust("other_scope", "its runs' energy comes from different sensors")
+        if not self.values(metric):
+            return Trust("no_figure", self._gap(metric) or f"it has no {metric.title}")
+        return JUDGED
 
     def mean(self, metric: Metric) -> Estimate | None:
         values = self.values(metric)
-        return mean(values) if values else None
+        return self.mean_of(values, metric) if values else None
+
+    def mean_of(self, values: Sequence[float], metric: Metric) -> Estimate:
+        """Averages figures that come from a metric. The scatter of estimates says nothing of their error."""
+        if metric.needs_energy and self.energy and self.energy.kind != MEASURED:
+            return Estimate(fmean(values))
+        return mean(values)
 
     @property
     def caveats(self) -> list[str]:
         found, n = list(filter(None, (self.unsteadiness, self.subset))), len(self.runs)
+        if self.earlier:
+            since = f", since {self.changes[0]}" if self.changes else " as doubtful"
+            found.append(f"{len(self.earlier)} earlier runs are left out{since}")
         if 0 < len(self.metered) < n:
             found.append(f"energy is from {len(self.metered)} of {n} runs; the others have none, or another source")
         if 0 < self.reached < n:
@@ -205,25 +251,31 @@ class RunGroup:
         return found
 
 
-def gain(metric: Metric, a: RunGroup, b: RunGroup, among: int = 1) -> Estimate:
-    """The ratio that is above 1 where `b` is better."""
+def gain(metric: Metric, a: Sequence[float], b: Sequence[float], among: int = 1, risk: float = RISK) -> Estimate:
+    """Returns the ratio of two sides' means, which is above 1 where `b` is better."""
     above, below = (a, b) if metric.better == LOWER else (b, a)
-    return ratio(above.values(metric), below.values(metric), among)
+    return ratio(above, below, among, risk)
+
+
+def check_metric_words(settings: Sequence[RunGroup], words: Collection[str]) -> None:
+    choices = [*METRIC_WORDS, *{key: None for s in settings for key, metric in s.metrics.items() if metric.better}]
+    for word in words:
+        if word not in choices:
+            raise InputError(f"--metrics {word} names no metric that can be judged. {suggest(word, choices)}")
 
 
 def settings_of(runs: Iterable[StoredRun]) -> list[RunGroup]:
-    """The finished runs' settings, in a natural order, with labels that tell them apart."""
-    groups: dict[tuple[Any, ...], list[StoredRun]] = defaultdict(list)
-    for run in runs:
-        if run.status == OK:
-            traits = frozenset(known(run.traits).items())
-            groups[run.set_name, run.imported_from, run.description.rate.key, traits].append(run)
-    settings = [RunGroup(group) for group in groups.values()]
-    settings.sort(key=lambda setting: natural_order(setting.traits))
-    for peers in by_work(settings).values():
+    """Groups the finished runs into settings, whatever their dates."""
+    return labelled([RunGroup(group) for group in group_by(run for run in runs if run.status == OK)])
+
+
+def labelled(settings: Iterable[RunGroup]) -> list[RunGroup]:
+    """Returns the settings in a natural order, with labels that tell them apart."""
+    ordered = sorted(settings, key=lambda setting: natural_order(setting.traits))
+    for peers in by_work(ordered).values():
         for setting, details in zip(peers, distinctions([each.runs[0] for each in peers]), strict=True):
             setting.details = details
-    return settings
+    return ordered
 
 
 def by_work(settings: Iterable[RunGroup]) -> dict[Work, list[RunGroup]]:
@@ -231,7 +283,3 @@ def by_work(settings: Iterable[RunGroup]) -> dict[Work, list[RunGroup]]:
     for setting in settings:
         groups[setting.work].append(setting)
     return groups
-
-
-def known(traits: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in traits.items() if value is not None}

@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import re
+import sys
+from collections.abc import Mapping
 from datetime import datetime, timezone
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from perjoule.analysis.description import Description, description_from, printable, upgraded
+from perjoule.analysis.scopes import scope_name, watt_hours_by_scope
 from perjoule.core.errors import InputError
 from perjoule.core.run_folder import CANCELLED, COMPILED, DIVERGED, FAILED, OK, OOM, TIMEOUT, UNTESTED
 from perjoule.core.spec import Spec
 from perjoule.energy.channel import ESTIMATED, MEASURED, REPLAY
 from perjoule.energy.quality import GRADES
+from perjoule.results.fast_paths import FAST_PATH_LOST
 from perjoule.results.steadiness import Disturbance, Throughput
 from perjoule.workloads import WORKLOADS
 
 SMALLEST = 1e-30  # of the figures that a ratio is taken of
+UNNAMED_SYSTEM = "GPU"
+_REHEARSAL = "this is a rehearsal"  # so begins the note of such a run
 _ALWAYS_WORK = frozenset(("workload", "model", "max_len", "global_batch_size", "data"))
 _NOT_OWN = {*_ALWAYS_WORK, *vars(Spec()), "dataset"}
+_DIGESTS = ("code_digest", "script_digest")
+_SOFTWARE = ("transformers", "commit", "script_commit", "image", "nccl", "nccl_transport", "attention")
 
 
 class SensorTotal(NamedTuple):
@@ -37,6 +48,7 @@ class Energy(NamedTuple):
     reasons: list[str]
     by_phase: dict[str, float | None]  # Wh
     sensors: list[SensorTotal]  # those that count
+    by_scope: Mapping[str, float] = MappingProxyType({})  # Wh, of the widest scope that was read and of the GPUs
 
     @property
     def kind(self) -> str:
@@ -44,9 +56,7 @@ class Energy(NamedTuple):
 
     @property
     def scope(self) -> str:
-        """GPUs and IPUs are one scope: the accelerators alone."""
-        scopes = {sensor.scope for sensor in self.sensors}
-        return "+".join(sorted({"accelerators" if scope in ("gpu", "ipu") else scope for scope in scopes}))
+        return scope_name(sensor.scope for sensor in self.sensors)
 
 
 class DeviceFigures(NamedTuple):
@@ -81,10 +91,26 @@ class StoredRun(NamedTuple):
     aliases: tuple[tuple[str, str], ...] = ()  # what else a contract may know it by, beside its traits
     set_name: str = ""  # runs of different sets are never pooled
     imported_from: str = ""  # whose table it is a row of. Its notes are then the differences of method.
+    origin: Path | None = None  # the numbered folder of the `perjoule run` that made it
+    misdated: str = ""  # why its date cannot be right
+    each_node: bool = False
+    note_codes: frozenset[str] = frozenset()
+    lost_paths: str = ""  # the names of the fast paths that it lost
+    wrong_hosts: tuple[str, ...] = ()  # those on which a device computed a wrong value
+    own_parameters: Mapping[str, str] = MappingProxyType({})  # those of a user's command or loop
+    job_parameters: Mapping[str, str] = MappingProxyType({})  # JUBE's, by their names for -p
 
     @property
     def date(self) -> datetime | None:
-        return self.started or self.ended
+        return None if self.misdated else self.started or self.ended
+
+    @property
+    def place(self) -> tuple[str, ...]:
+        return tuple(sorted(self.hosts))
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return any(note.startswith(_REHEARSAL) for note in self.notes)
 
     @property
     def own_work(self) -> list[str]:
@@ -129,6 +155,12 @@ def _run(result: dict[str, Any], folder: Path) -> StoredRun:
         if min(divisors) < SMALLEST:
             raise ValueError(f"its rate, its efficiency or its window is {min(divisors)}")
     traits, work_traits = _traits(result, description)
+    lost_paths = ", ".join(map(printable, result.get("fast_paths_lost") or ()))
+    note_codes = set(map(printable, result.get("note_codes") or ()))
+    if lost_paths:
+        note_codes.add(FAST_PATH_LOST)
+    device_metrics = result.get("device_metrics") if status == OK else None
+    own_settings = result["spec"].get("settings") if description.workload == "custom" else None
     return StoredRun(
         folder,
         description,
@@ -153,10 +185,27 @@ def _run(result: dict[str, Any], folder: Path) -> StoredRun:
         round=int(result["labels"].get("round") or 1),
         device_metrics=tuple(
             DeviceFigures(printable(each["host"]), printable(each["device"]), _numbers(each["metrics"]))
-            for each in (status == OK and result.get("device_metrics")) or ()
+            for each in device_metrics or ()
         ),
         aliases=_aliases(result),
+        each_node="round" in result["labels"],
+        note_codes=frozenset(note_codes),
+        lost_paths=lost_paths,
+        wrong_hosts=tuple(dict.fromkeys(printable(d["host"]) for d in result["devices"] if d.get("wrong_result"))),
+        own_parameters=_parameters(dict(word.partition("=")[::2] for word in own_settings or ())),
+        job_parameters=_parameters(result["provenance"].get("parameters") or {}),
     )
+
+
+@functools.lru_cache(maxsize=4096)
+def parameter_key(name: str) -> str:
+    """Returns a name as a contract's keys are spelled."""
+    return re.sub(r"[-\s]", "_", name.lower())
+
+
+def _parameters(values: dict[str, Any]) -> dict[str, str]:
+    """Thousands of runs have the same few values, so those are kept once."""
+    return {parameter_key(name): sys.intern(str(value)) for name, value in values.items()}
 
 
 def _date(text: str | None) -> datetime | None:
@@ -168,7 +217,9 @@ def _date(text: str | None) -> datetime | None:
 
 def _aliases(result: dict[str, Any]) -> tuple[tuple[str, str], ...]:
     size = result["settings"].get("model_size")  # not the tag, whose shape may have been changed
-    found = [("model", size or result["spec"].get("model")), ("model", "gpt2" * (size == "117M"))]
+    found = [("model", size or result["spec"].get("model"))]
+    if size == "117M":
+        found.append(("model", "gpt2"))
     found += [(name, result["labels"].get(name)) for name in ("queue", "dataset")]
     return tuple((name, printable(value)) for name, value in found if value)
 
@@ -194,7 +245,8 @@ def _energy(section: dict[str, Any]) -> Energy:
         if sensor["counted"]
     ]
     reasons = [printable(reason) for reason in section["reasons"]]
-    return Energy(printable(section["source"]), section["quality"], reasons, phases, sensors)
+    by_scope = {printable(scope): total for scope, total in watt_hours_by_scope(section["sensors"]).items()}
+    return Energy(printable(section["source"]), section["quality"], reasons, phases, sensors, by_scope)
 
 
 def _plain(value: Any) -> Any:
@@ -221,7 +273,7 @@ def _traits(result: dict[str, Any], description: Description) -> tuple[dict[str,
     traits.update(
         max_len=settings.get("sequence_length", spec.get("max_len")),
         global_batch_size=settings.get("global_batch_size", spec.get("global_batch_size")),
-        system=printable(labels["system"] or spec["system"] or "GPU"),
+        system=printable(labels["system"] or spec["system"] or UNNAMED_SYSTEM),
     )
     _number(traits["global_batch_size"], "its global batch")
     found = {
@@ -237,6 +289,9 @@ def _traits(result: dict[str, Any], description: Description) -> tuple[dict[str,
         "fast_paths": result.get("fast_paths"),
         "data": result["provenance"].get("data_digest") or labels.get("dataset"),
     }
+    found.update({name: result["provenance"][name] for name in _DIGESTS if result["provenance"].get(name)})
+    if script := result["provenance"].get("script"):
+        found["script"] = Path(script).name  # its folder differs between machines
     # A user's parameter may have one of these names, and must not be lost.
     moved = {name: f"{name}_parameter" for name in found if description.workload not in WORKLOADS}
     traits = {moved.get(name, name): value for name, value in traits.items()} | found
@@ -249,7 +304,7 @@ def _traits(result: dict[str, Any], description: Description) -> tuple[dict[str,
 
 def _provenance(result: dict[str, Any]) -> dict[str, str]:
     provenance = result["provenance"]
-    facts = {**provenance.get("versions", {}), **{n: provenance.get(n) for n in ("transformers", "commit", "image")}}
+    facts = {**provenance.get("versions", {}), **{n: provenance.get(n) for n in _SOFTWARE if provenance.get(n)}}
     hardware = [*result["devices"], *result["energy"]["sensors"]]
     for name in ("cuda", "rocm", "poptorch", "driver"):
         facts[name] = ", ".join(sorted({str(part[name]) for part in hardware if part.get(name)}))

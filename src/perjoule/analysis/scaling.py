@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from perjoule.analysis.repeats import RunGroup
+from perjoule.analysis.roles import Role, could_be, traits_of
 from perjoule.analysis.run import StoredRun
-from perjoule.core.statistics import Estimate, ratio
+from perjoule.core.statistics import Estimate, interval_text, ratio
 from perjoule.core.study_record import Cell, Table
 
-_GROWING = {"devices", "ranks", "nodes", "replication_factor"}
-_GROWING |= {"gradient_accumulation", "global_batch_size"}  # each kind of series ties these to the size in its own way
 STRONG, WEAK = "fixed global batch", "fixed batch per device"
-# A failed run may have ended before it knew its device, its precision or its data.
-_ASKED_FOR = ("model", "max_len", "system", "batch_size", "tensor_parallel", "pipeline_parallel", "sharding_stage")
 
 
 class ScalingSeries(NamedTuple):
@@ -39,27 +36,27 @@ class ScalingSeries(NamedTuple):
         if setting is base:
             return Estimate(100.0)
         growth = setting.traits["devices"] / base.traits["devices"]
-        return ratio(setting.values(rate), base.values(rate)).scaled(100 / growth)
+        found = ratio(setting.values(rate), base.values(rate))
+        if not (base.trust(rate).judged and setting.trust(rate).judged):
+            found = Estimate(found.value)
+        return found.scaled(100 / growth)
 
     def caveats(self, setting: RunGroup) -> list[str]:
-        """An error in the baseline is in every figure of the series."""
-        base = self.settings[0]
-        lost = f"{self.lost} failed run{'s' * (self.lost > 1)}"
-        found = {
-            f"the baseline leaves out {lost} on as many devices or fewer": self.lost,
-            "the baseline's window was not steady": base.throughput.unsteady,
-            "its window was not steady": setting is not base and setting.throughput.unsteady,
-        }
-        return [text for text, holds in found.items() if holds]
-
-
-def _asked_for(run: StoredRun) -> tuple[Any, ...]:
-    return run.set_name, run.imported_from, *map(run.traits.get, _ASKED_FOR)
+        """Returns what speaks against a figure. An error in the baseline is in every figure of the series."""
+        base, rate = self.settings[0], setting.work.rate
+        found = []
+        if self.lost:
+            runs = "run" if self.lost == 1 else "runs"
+            found.append(f"the baseline leaves out {self.lost} failed {runs} on as many devices or fewer")
+        if not base.trust(rate).judged:
+            found.append(f"the baseline cannot be judged: {base.trust(rate).reason}")
+        if setting is not base and not setting.trust(rate).judged:
+            found.append(f"it cannot be judged: {setting.trust(rate).reason}")
+        return found
 
 
 def _family(setting: RunGroup) -> frozenset[Any]:
-    fixed = (item for item in setting.fingerprint if item[0] not in _GROWING)
-    return frozenset([setting.machine, setting.work, *fixed])
+    return frozenset([setting.machine, setting.work, *traits_of(setting.runs[0], Role.SIZE).items()])
 
 
 def _held(kind: str, devices: int, global_batch: int) -> float:
@@ -68,9 +65,7 @@ def _held(kind: str, devices: int, global_batch: int) -> float:
 
 def scaling_series(settings: Sequence[RunGroup], failed: Sequence[StoredRun] = ()) -> list[ScalingSeries]:
     found = []
-    failed_on: dict[tuple[Any, ...], Counter[int]] = defaultdict(Counter)
-    for run in failed:
-        failed_on[_asked_for(run)][run.traits["devices"]] += 1
+    settings = [setting for setting in settings if not setting.replaced]
     for kind in (STRONG, WEAK):
         groups: dict[Any, list[RunGroup]] = defaultdict(list)
         for setting in settings:
@@ -80,11 +75,9 @@ def scaling_series(settings: Sequence[RunGroup], failed: Sequence[StoredRun] = (
         for group in groups.values():
             group.sort(key=lambda setting: (setting.traits["devices"], setting.traits["nodes"] or 0))
             if group[0].traits["devices"] < group[-1].traits["devices"]:
-                base = group[0].traits
-                counts = failed_on[_asked_for(group[0].runs[0])]
-                found.append(
-                    ScalingSeries(kind, group, sum(n for devices, n in counts.items() if devices <= base["devices"]))
-                )
+                base = group[0].runs[0]
+                smaller = (run for run in failed if run.traits["devices"] <= base.traits["devices"])
+                found.append(ScalingSeries(kind, group, sum(could_be(run, base, Role.SIZE) for run in smaller)))
     return found
 
 
@@ -116,6 +109,6 @@ def efficiency_table(all_series: Iterable[ScalingSeries]) -> Table:
     for series in all_series:
         for setting in series.settings[1:]:
             percent, against = series.percent(setting), f"{series.settings[0].hardware}, {series.kind}"
-            interval = percent.high and f"{percent.low:.1f} to {percent.high:.1f}"
+            interval = interval_text(percent, 1)
             rows.append([setting.label, against, f"{percent.value:.1f}", interval, "; ".join(series.caveats(setting))])
     return Table("Scaling efficiency", ["Setting", "Against", "% of linear", "95% interval", "Remarks"], rows)

@@ -1,22 +1,25 @@
-"""Named sets of runs, which are never pooled: those that a user labels, and folders that differ beyond their noise."""
+"""Named sets of runs, which are never pooled: those that a user labels, and folders of different machines."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 
+from perjoule.analysis.current import current_settings
 from perjoule.analysis.description import printable
-from perjoule.analysis.imports import is_table, read_table
-from perjoule.analysis.loading import Catalog, find, identity
+from perjoule.analysis.loading import Catalog, load_runs
+from perjoule.analysis.reconciling import identity
 from perjoule.analysis.repeats import RunGroup, settings_of
 from perjoule.analysis.run import StoredRun
+from perjoule.analysis.sessions import sessions
 from perjoule.core.errors import InputError
 from perjoule.core.run_folder import OK
 from perjoule.core.statistics import chance_if_equal
@@ -26,8 +29,14 @@ Label = tuple[str, Path]
 _RISK = 0.04  # of showing one machine's folders apart, for the whole output
 _FEWEST_DEGREES = 4  # with fewer degrees of freedom, the test may miss a plain difference
 _PLAIN_GAP = math.log(1.05)
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
-_JUBE_JOB = re.compile(r"\d+_benchmark")
+
+
+class Purpose(Enum):
+    """It says when folders whose figures differ become sets, although they may be one machine's."""
+
+    REPORT = auto()  # always, so that before and after stand side by side
+    PLAN = auto()  # unless they share a host and ran one after another: then only the latest counts
+    HISTORY = auto()  # never, since that difference is what it looks for. It takes no tables.
 
 
 @dataclass
@@ -36,39 +45,30 @@ class Sets:
     names: list[str] = field(default_factory=list)  # in the user's order. Empty where all runs are one set.
     remarks: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def settings(self) -> list[RunGroup]:
-        return settings_of([*self.found.runs, *self.found.imported])
+        return current_settings([*self.found.runs, *self.found.imported])
+
+    @property
+    def lacking(self) -> list[str]:
+        """A sentence for each benchmark that only other sets have."""
+        having: dict[str, set[str]] = defaultdict(set)
+        for setting in self.settings:
+            if not setting.imported_from:
+                having[setting.work.workload].add(setting.set_name)
+        tables = {run.set_name for run in self.found.imported}  # they do not name their benchmark
+        return [
+            f"{name} lacks the benchmark {benchmark}."
+            for benchmark, names in having.items()
+            for name in self.names
+            if name not in names | tables
+        ]
 
 
-def load(paths: Sequence[Path], recompute: bool = False) -> Catalog:
-    """As `find`, and also result tables. A folder's tables are read only if it holds no run."""
-    tables = {path: _tables_in(path) for path in paths}
-    found = find([path for path in paths if not tables[path]], recompute)
-    rows = (row for files in tables.values() for file in files for row in read_table(file))
-    unique: dict[str, StoredRun] = {}
-    for row in rows:  # JUBE's tables repeat the rows of earlier ones
-        setting = {name: value for name, value in row.traits.items() if name != "line"}
-        unique.setdefault(repr([row.job_id or row.folder.resolve(), row.metrics, sorted(setting.items())]), row)
-    found.imported = list(unique.values())
-    if recompute and found.imported:
-        raise InputError(f"{found.imported[0].folder} is imported, and has no samples. Drop it, or --recompute.")
-    return found
-
-
-def _tables_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path] if path.is_file() and path.suffix.lower() != ".json" else []
-    candidates = []
-    for folder, folders, files in os.walk(path):
-        if {"result.json", "study.json", "job.json", "context.json"} & set(files):
-            return []
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        candidates += [Path(folder, name) for name in sorted(files) if name.lower().endswith(_TABLE_SUFFIXES)]
-    return [file for file in candidates if file.is_file() and is_table(file)]
-
-
-def gather(paths: Sequence[Path], labels: Sequence[Label] = (), recompute: bool = False) -> Sets:
+def gather(
+    paths: Sequence[Path], labels: Sequence[Label] = (), recompute: bool = False, purpose: Purpose = Purpose.REPORT
+) -> Sets:
+    """Loads the runs, and gives each its set."""
     if not paths and not labels:
         raise InputError("no runs are named. Give a folder, or --label NAME PATH.")
     labelled: dict[str, list[Path]] = defaultdict(list)
@@ -76,21 +76,22 @@ def gather(paths: Sequence[Path], labels: Sequence[Label] = (), recompute: bool 
         if not name.strip():
             raise InputError(f"the label of {path} is empty. Give --label NAME PATH.")
         labelled[printable(name.strip())].append(path)
-    sets = Sets(Catalog(recomputed=recompute))
+    sets, tables = Sets(Catalog(recomputed=recompute)), purpose != Purpose.HISTORY
     for name, own in labelled.items():
-        found = load(own, recompute)
-        finding, _ = _difference(found.runs, _by_run(_origins(found.runs, own)))
+        found = load_runs(own, recompute, tables)
+        finding, _ = _difference(found.runs, _names(_folders(found.runs, _given(found.runs, own))), purpose)
         if finding:
             sets.remarks.append(f"{finding}. They are pooled, since both have the label {name}.")
         _add(sets, found, {run.folder: name for run in (*found.runs, *found.imported)})
     if paths:
-        found = load(paths, recompute)
+        found = load_runs(paths, recompute, tables)
         always = bool(labelled or (found.runs and found.imported))
-        names = _folder_names(found.runs, paths, always, sets) | _folder_names(found.imported, paths, always, sets)
-        _add(sets, found, names)
-    counts = Counter(identity(run) for run in sets.found.runs if run.status == OK)
-    if shared := sum(count > 1 for count in counts.values()):
-        sets.remarks.append(f"The sets share {shared} of their runs, which hides a difference.")
+        names = _set_names(found.runs, paths, always, purpose, sets)
+        _add(sets, found, names | _set_names(found.imported, paths, always, purpose, sets))
+    if len(sets.names) > 1:
+        counts = Counter(identity(run) for run in sets.found.runs if run.status == OK)
+        if shared := sum(count > 1 for count in counts.values()):
+            sets.remarks.append(f"The sets share {shared} of their runs, which hides a difference.")
     return sets
 
 
@@ -99,62 +100,116 @@ def _add(sets: Sets, found: Catalog, names: dict[Path, str]) -> None:
     whole.runs += [run._replace(set_name=names.get(run.folder, "")) for run in found.runs]
     whole.imported += [run._replace(set_name=names.get(run.folder, "")) for run in found.imported]
     whole.studies += [study for study in found.studies if study not in whole.studies]
-    whole.skipped += found.skipped
+    whole.unread += found.unread
     whole.disputed += found.disputed
     sets.names += dict.fromkeys(names.values())
 
 
-def _folder_names(runs: list[StoredRun], paths: Sequence[Path], always: bool, sets: Sets) -> dict[Path, str]:
-    """Each run's set. Folders that cannot be told apart are one set, which needs a name only beside others."""
-    names = _by_run(_origins(runs, paths))
-    folders = list(dict.fromkeys(names.values()))
-    finding, apart = _difference(runs, names)
-    if finding:
-        what = "shown apart. To pool them, give them one" if apart else "pooled. To keep them apart, give each a"
-        sets.remarks.append(f"{finding}, so they are {what} --label.")
-    if not apart:
-        if not always:
-            return {}
-        names = dict.fromkeys(names, " + ".join(folders[:3]) + " + …" * (len(folders) > 3))
+def _set_names(
+    runs: list[StoredRun], paths: Sequence[Path], always: bool, purpose: Purpose, sets: Sets
+) -> dict[Path, str]:
+    """Returns each run's set. If all are one, it needs a name only beside others."""
+    if len(paths) == 1 and purpose == Purpose.HISTORY and not always:
+        return {}
+    given = _given(runs, paths)
+    folder_of = _names(_folders(runs, given))
+    machines = _machines(runs, given)
+    if len(machines) > 1:
+        sets.remarks.append("The folders that share no host and no device are shown apart. One --label pools them.")
+    names = {}
+    for own in machines:
+        finding, apart = _difference(own, folder_of, purpose)
+        if finding:
+            what = "shown apart. To pool them, give them one" if apart else "pooled. To keep them apart, give each a"
+            sets.remarks.append(f"{finding}, so they are {what} --label.")
+        folders = list(dict.fromkeys(folder_of[run.folder] for run in own))
+        joined = " + ".join(folders if len(folders) <= 3 else [*folders[:3], "…"])
+        names.update({run.folder: folder_of[run.folder] if apart else joined for run in own})
+    if len(set(names.values())) < 2 and not always:
+        return {}
     return {run: f"{name} (unlabelled)" if name in sets.names else name for run, name in names.items()}
 
 
-def _origins(runs: list[StoredRun], paths: Sequence[Path]) -> dict[Path, Path]:
-    """The path that a run was found under. Within a single path, the folders where its runs' homes part."""
+def _given(runs: Sequence[StoredRun], paths: Sequence[Path]) -> dict[Path, Path]:
+    """Returns the path that each run, or each row's table, was found under."""
+    given = {path.parent if path.suffix.lower() == ".json" and path.is_file() else path for path in paths}
+    found = {}
+    for run in runs:
+        start = _table_of(run) if run.imported_from else run.folder
+        found[run.folder] = next(path for path in (start, *start.parents) if path in given)
+    return found
+
+
+def _table_of(row: StoredRun) -> Path:
+    return row.folder.with_name(row.folder.name.rpartition(":")[0])
+
+
+def _machines(runs: Sequence[StoredRun], parts: dict[Path, Path] | dict[Path, str]) -> list[list[StoredRun]]:
+    """Joins the parts that the runs lie in where they share a host, a device or one of JUBE's output folders."""
+    leader: dict[object, object] = {}
+
+    def root(part: object) -> object:
+        while leader.setdefault(part, part) != part:
+            leader[part] = leader[leader[part]]
+            part = leader[part]
+        return part
+
+    for run in runs:
+        marks: list[object] = [("host", host) for host in run.hosts]
+        marks += [("device", uuid) for _, uuid in run.devices if uuid]
+        if run.origin:
+            marks.append(("output", run.origin.parent if run.origin.name.isdecimal() else run.origin))
+        for mark in marks:
+            leader[root(mark)] = root(parts[run.folder])
+    found = defaultdict(list)
+    for run in runs:
+        found[root(parts[run.folder])].append(run)
+    return list(found.values())
+
+
+def _folders(runs: list[StoredRun], given: dict[Path, Path]) -> dict[Path, Path]:
+    """Returns the folder that may tell each run from others. Within a single path, that is where their homes part."""
     if not runs or runs[0].imported_from:
-        return {run.folder: run.folder.with_name(run.folder.name.rpartition(":")[0]) for run in runs}
-    given = {path if path.is_dir() else path.parent for path in paths}
-    under = {run.folder: next(p for p in (run.folder, *run.folder.parents) if p in given) for run in runs}
-    top, *others = set(under.values())
+        return {run.folder: _table_of(run) for run in runs}
+    top, *others = set(given.values())
     if others:
-        return under
-    homes = {folder: _home(folder.relative_to(top)) for folder in under}
-    depth = len(Path(os.path.commonpath([Path(*parts) for parts in homes.values()])).parts) + 1
+        return given
+    homes = {run.folder: _home(run, top) for run in runs}
+    depth = len(Path(os.path.commonpath([Path(*parts) for parts in set(homes.values())])).parts) + 1
     return {folder: top.joinpath(*parts[:depth]) for folder, parts in homes.items()}
 
 
-def _home(run: Path) -> tuple[str, ...]:
-    """The folder that holds a run and its repeats: above JUBE's numbered run, else just above the run."""
-    jobs = [at for at, part in enumerate(run.parts) if _JUBE_JOB.fullmatch(part)]
-    if not jobs:
-        return run.parts[:-1]
-    above = run.parts[: max(jobs[0] - 1, 0)]
-    return above[:-2] if above[-1:] == ("parts",) else above
+def _home(run: StoredRun, top: Path) -> tuple[str, ...]:
+    """Returns the way from `top` to the folder that holds a run and its repeats, or JUBE's numbered runs."""
+    home = (run.origin or run.folder).parent
+    return home.relative_to(top).parts if home.is_relative_to(top) else ()
 
 
-def _by_run(origins: dict[Path, Path]) -> dict[Path, str]:
-    """The name of each run's origin: as many of its last parts as it takes to tell all origins apart."""
-    parts = {folder: Path(os.path.abspath(folder)).parts for folder in set(origins.values())}
+def _names(folders: dict[Path, Path]) -> dict[Path, str]:
+    """Names each run's folder by as many of its last parts as it takes to tell all of them apart."""
+    parts = {folder: Path(os.path.abspath(folder)).parts for folder in set(folders.values())}
     distinct = len(set(parts.values()))
     depth = next(n for n in itertools.count(1) if len({each[-n:] for each in parts.values()}) == distinct)
     names = {folder: printable(Path(*each[-depth:])) for folder, each in parts.items()}
-    return {run: names[origin] for run, origin in origins.items()}
+    return {run: names[folder] for run, folder in folders.items()}
 
 
-def _difference(runs: list[StoredRun], folders: dict[Path, str]) -> tuple[str | None, bool]:
-    """The first finding that some setting's folders are not one machine, or else a plain gap that noise may explain."""
+def _is_one_history(runs: list[StoredRun], folders: dict[Path, str]) -> bool:
+    """Whether the folders are one machine's, and never ran at the same time."""
+    if not all(run.date for run in runs) or len(_machines(runs, folders)) > 1:
+        return False
+    sittings = sessions(run._replace(origin=None) for run in runs)
+    return all(len({folders[run.folder] for run in sitting}) == 1 for sitting in sittings)
+
+
+def _difference(runs: list[StoredRun], folders: dict[Path, str], purpose: Purpose) -> tuple[str | None, bool]:
+    """Returns the first finding that some setting's folders differ, or else a plain gap that noise may explain."""
+    if purpose == Purpose.HISTORY or len({folders[run.folder] for run in runs}) < 2:
+        return None, False
+    if purpose == Purpose.PLAN and _is_one_history(runs, folders):
+        return None, False
     gap = None
-    shared = list(_by_folder(runs, folders)) if len(set(folders.values())) > 1 else []
+    shared = list(_by_folder(runs, folders))
     for what, logs in shared:
         means = sorted((fmean(values), name) for name, values in logs.items())
         freedom = sum(len(values) - 1 for values in logs.values())

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 from perjoule.analysis.repeats import RunGroup, settings_of
-from perjoule.analysis.run import run_from
+from perjoule.analysis.run import StoredRun
 from perjoule.analysis.scaling import efficiency_table, mixtures, scaling_series
 from perjoule.core.run_folder import COMPILED, OK
-from perjoule.core.study_record import Cell, Table
+from perjoule.core.statistics import Estimate
+from perjoule.core.study_record import Cell, Table, shown
 
 
 def energy_label(setting: RunGroup) -> str:
@@ -34,23 +33,32 @@ def full_names(settings: Sequence[RunGroup]) -> dict[RunGroup, str]:
     return {setting: f"{setting.work.title}, {setting.label}" if several else setting.label for setting in settings}
 
 
-def scaling_summary(results: Iterable[dict[str, Any]]) -> tuple[Table, list[str]]:
-    """The efficiency of each series among these contents of result.json, and remarks on sizes that form none."""
-    runs = [run_from(result, Path()) for result in results]
+def scaling_summary(runs: Sequence[StoredRun]) -> tuple[Table, list[str]]:
+    """Returns the efficiency of each series among the runs, and remarks on sizes that form none."""
     settings = settings_of(runs)
     failed = [run for run in runs if run.status not in (OK, COMPILED)]
     return efficiency_table(scaling_series(settings, failed)), mixtures(settings)
 
 
-def summary_table(results: Iterable[dict[str, Any]]) -> Table:
-    """A row for each setting among these contents of result.json. Runs that are not `ok` do not count."""
-    settings = settings_of(run_from(result, Path()) for result in results)
+def summary_table(runs: Sequence[StoredRun]) -> Table:
+    """Returns a row for each setting. Runs that are not `ok` do not count."""
+    settings = settings_of(runs)
     metrics = list(dict.fromkeys(m for setting in settings for m in setting.judged if setting.values(m)))
-    rows, unsteady = [], any(setting.throughput.unsteady for setting in settings)
+    columns = ["Setting", "n", *(title for metric in metrics for title in (metric.title, "±")), "Energy"]
+    unsteady = any(setting.throughput.unsteady for setting in settings)
+    if unsteady:
+        columns.append("Throughput")
+    rows = []
     for setting, name in full_names(settings).items():
         row: list[Cell] = [name, len(setting.runs)]
         for estimate in map(setting.mean, metrics):
-            row += [estimate.value, estimate.margin] if estimate else [None, None]
-        rows.append([*row, energy_label(setting), *[throughput_label(setting)] * unsteady])
-    columns = ["Setting", "n", *(title for metric in metrics for title in (metric.title, "±")), "Energy"]
-    return Table("Means over runs, ± the 95% interval", columns + ["Throughput"] * unsteady, rows)
+            row += [estimate.value, _spread(estimate)] if estimate else [None, None]
+        row.append(energy_label(setting))
+        if unsteady:
+            row.append(throughput_label(setting))
+        rows.append(row)
+    return Table("Means over runs, ± the 95% interval", columns, rows)
+
+
+def _spread(estimate: Estimate) -> Cell:
+    return f"(runs: {'; '.join(map(shown, estimate.values))})" if estimate.values else estimate.margin

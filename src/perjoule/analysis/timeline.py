@@ -4,34 +4,38 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 from statistics import fmean, median
 from typing import NamedTuple
 
 from perjoule.analysis.labels import distinctions, natural_order
-from perjoule.analysis.readings import as_asked, doubt, like_runs
 from perjoule.analysis.repeats import RunGroup
+from perjoule.analysis.roles import UNASKED, Role, as_asked, group_by
 from perjoule.analysis.run import SMALLEST, StoredRun
-from perjoule.analysis.sessions import date_of, sessions
-from perjoule.analysis.trend import Noise, Stretch, noise_of, stretches
+from perjoule.analysis.sessions import HALF_DAY, SITTING, date_of, sessions
+from perjoule.analysis.trend import Noise, Stretch, lone_points, noise_of, stretches
+from perjoule.analysis.trust import Trust, trust
 from perjoule.core.hostlist import compress
 from perjoule.core.metrics import LOWER, Metric
 from perjoule.core.run_folder import OK
+from perjoule.core.statistics import RISK, typical
 
 STEP, DRIFT = "step", "drift"
 HOSTS = "hosts"
-_RISK = 0.05  # at most, of finding a change in a setting that has none
-_LEAST_CHANGE = 0.01
+LEAST_CHANGE = 0.01
 _STABLE = 3  # points
 _LONG = 8  # points. A level stretch this long would have shown a drift.
-# Changed for good, these are events in one setting's life. Tried side by side, they make several settings.
-_SWITCHES = ("power_limit", "system_version", "compile", "cuda_graphs")
-_FACTS = {"system_version": "system version", "threads": "threads", "fast_paths": "fast paths"}
+_FACTS = {
+    "system_version": "system version",
+    "threads": "threads",
+    "code_digest": "code",
+    "script": "script",
+    "script_digest": "script's code",
+}
 
 
 class Point(NamedTuple):
@@ -39,10 +43,8 @@ class Point(NamedTuple):
 
     session: int
     values: list[float]
-
-    @property
-    def mean(self) -> float:
-        return fmean(self.values)
+    typical: list[float]  # without the runs that something held up
+    value: float  # their mean
 
 
 class Change(NamedTuple):
@@ -59,59 +61,96 @@ class Baseline(NamedTuple):
     @property
     def session(self) -> int:
         """That of the point nearest to the value. The stretch's last point may already be part of a loss."""
-        return min(reversed(self.points), key=lambda point: abs(point.mean - self.value)).session
+        return min(reversed(self.points), key=lambda point: abs(point.value - self.value)).session
 
 
-@dataclass
+@dataclass(eq=False)
 class Track:
     """One metric of one setting."""
 
+    line: Timeline
     metric: Metric
     points: list[Point]
-    doubts: dict[int, str]  # by session: why some of its runs are left out
-    risk: float
-
-    @cached_property
-    def noise(self) -> Noise:
-        return noise_of([point.values for point in self.points])
-
-    @cached_property
-    def stretches(self) -> list[Stretch]:
-        return stretches([point.mean for point in self.points], self.noise, self.risk) if self.points else []
-
-    @cached_property
-    def changes(self) -> list[Change]:
-        at = [point.session for point in self.points]
-        found = [Change(DRIFT, at[s.start], at[s.stop - 1], s.last / s.first - 1) for s in self.stretches]
-        for before, after in pairwise(self.stretches):
-            # Where a drift begins or ends, the two lines meet.
-            if (before.level and after.level) or abs(math.log(after.first / before.last)) > _gap(self, before, after):
-                found.append(Change(STEP, at[before.stop - 1], at[after.start], after.first / before.last - 1))
-        return sorted((change for change in found if abs(change.size) >= _LEAST_CHANGE), key=lambda c: c.end)
+    doubts: dict[int, Trust]  # by session: why some of its runs are left out
+    risk: float  # at most, of finding a change where there is none
 
     def share(self, value: float, of: float) -> float:
-        """Below 1 where `value` is worse."""
+        """Returns a ratio that is below 1 where `value` is worse."""
         return of / value if self.metric.better == LOWER else value / of
 
     @cached_property
+    def steady(self) -> list[Point]:
+        """The points without the lone dips and peaks, which are no change of the machine."""
+        logs = [math.log(self.share(point.value, 1)) for point in self.points]
+        slow_runs = sum(len(point.values) - len(point.typical) for point in self.points)
+        lone = lone_points(logs, [len(point.values) for point in self.points], slow_runs)
+        return [point for at, point in enumerate(self.points) if at not in lone]
+
+    @property
+    def lone(self) -> list[Point]:
+        steady = {point.session for point in self.steady}
+        return [point for point in self.points if point.session not in steady]
+
+    @cached_property
+    def noise(self) -> Noise:
+        return noise_of([point.typical for point in self.steady])
+
+    @cached_property
+    def stretches(self) -> list[Stretch]:
+        """Of the steady points."""
+        return stretches([point.value for point in self.steady], self.noise, self.risk) if self.points else []
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        at = [point.session for point in self.steady]
+        found = []
+        for stretch in self.stretches:
+            own = at[stretch.start : stretch.stop]
+            if not stretch.level and not self.line.is_other_nodes(own[: len(own) // 2], own[len(own) // 2 :]):
+                found.append(Change(DRIFT, own[0], own[-1], stretch.last / stretch.first - 1))
+        for before, after in pairwise(self.stretches):
+            # Where a drift begins or ends, the two lines meet.
+            apart = abs(math.log(after.first / before.last)) > _gap(self, before, after)
+            sides = at[before.start : before.stop], at[after.start : after.stop]
+            if ((before.level and after.level) or apart) and not self.line.is_other_nodes(*sides):
+                found.append(Change(STEP, sides[0][-1], sides[1][0], after.first / before.last - 1))
+        return sorted((change for change in found if abs(change.size) >= LEAST_CHANGE), key=lambda c: c.end)
+
+    @property
+    def latest(self) -> Point | None:
+        """That of the setting's last session, if any of its runs can be judged."""
+        if self.points and self.points[-1].session == len(self.line.sessions) - 1:
+            return self.points[-1]
+        return None
+
+    @cached_property
     def baseline(self) -> Baseline | None:
-        """The best stable stretch before the last point. One lucky night does not set it, nor does a drift lower it."""
-        earlier = self.points[:-1]
+        """The best stable stretch before the last session. A lucky night does not set it, nor does a drift lower it."""
+        earlier = [point for point in self.steady if point is not self.latest]
         if not earlier:
             return None
-        means, width = [point.mean for point in earlier], min(_STABLE, len(earlier))
-        middles = [median(means[at : at + width]) for at in range(len(means) - width + 1)]
+        values, width = [point.value for point in earlier], min(_STABLE, len(earlier))
+        middles = [median(values[at : at + width]) for at in range(len(values) - width + 1)]
         start = max(range(len(middles)), key=lambda at: self.share(middles[at], 1))
-        around = next(stretch for stretch in self.stretches if stretch.stop > start + width // 2)
-        points = earlier[around.start : around.stop]
-        if around.level and len(points) >= _LONG:
-            return Baseline(fmean(point.mean for point in points), points)
+        if len(earlier) >= _LONG:
+            around = next(stretch for stretch in self.stretches if stretch.stop > start + width // 2)
+            points = earlier[around.start : around.stop]
+            if around.level and len(points) >= _LONG:
+                return Baseline(fmean(point.value for point in points), points)
         return Baseline(middles[start], earlier[start : start + width])
 
     @property
     def ratio(self) -> float | None:
-        """Of the last point to the baseline."""
-        return self.baseline and self.share(self.points[-1].mean, self.baseline.value)
+        """Of the latest point to the baseline."""
+        if self.baseline and self.latest:
+            return self.share(self.latest.value, self.baseline.value)
+        return None
+
+    @cached_property
+    def of_nodes(self) -> list[Track]:
+        """The same metric on each node or group that has a history of its own."""
+        nodes = [node for node in self.line.nodes.values() if len(node.sessions) > 1 or self.line.is_on_each_node]
+        return [node.track(self.metric, self.risk / len(nodes)) for node in nodes]
 
 
 def _gap(track: Track, *neighbours: Stretch) -> float:
@@ -124,6 +163,7 @@ def _gap(track: Track, *neighbours: Stretch) -> float:
 class Timeline:
     setting: RunGroup  # its latest run, labelled
     sessions: list[list[StoredRun]]
+    place: tuple[str, ...] = ()  # the hosts, if it is the history of only one node or group
 
     @property
     def name(self) -> str:
@@ -136,46 +176,99 @@ class Timeline:
     def date(self, session: int) -> datetime:
         return date_of(self.sessions[session][0])
 
-    def pools(self, change: Change, runs: Iterable[StoredRun]) -> bool:
-        """Whether a mean of these runs would mix figures from both sides of some part of the change."""
-        own = [self._session_of[run.folder] for run in runs if run.folder in self._session_of]
-        return bool(own) and max(min(own), change.start) < min(max(own), change.end)
+    def day(self, session: int) -> str:
+        return f"{self.date(session):%Y-%m-%d}"
+
+    @property
+    def gaps(self) -> list[timedelta]:
+        """The pauses between its sessions. Those within one sitting say nothing of its rhythm."""
+        dates = map(self.date, range(len(self.sessions)))
+        return [after - before for before, after in pairwise(dates) if after - before > SITTING]
+
+    def movement(self, change: Change) -> str:
+        """Puts a change into words."""
+        size = f"{'up' if change.size > 0 else 'down'} by {abs(change.size):.1%}"
+        if change.kind == STEP:
+            return f"stepped {size} on {self.day(change.end)}"
+        span = f"{size} from {self.day(change.start)} to {self.day(change.end)}"
+        return f"drifted {span}" if change.kind == DRIFT else f"went {span}, which may be noise"
 
     @cached_property
-    def _session_of(self) -> dict[Path, int]:
-        return {run.folder: at for at, session in enumerate(self.sessions) for run in session}
+    def nodes(self) -> dict[tuple[str, ...], Timeline]:
+        """The history of each node or group, if it ran in several places."""
+        own: dict[tuple[str, ...], dict[int, list[StoredRun]]] = defaultdict(lambda: defaultdict(list))
+        for number, session in enumerate(self.sessions):
+            for run in session:
+                own[run.place][number].append(run)
+        if len(own) < 2:
+            return {}
+        return {place: Timeline(self.setting, list(found.values()), place) for place, found in sorted(own.items())}
+
+    @cached_property
+    def is_on_each_node(self) -> bool:
+        """Whether each node runs by a rhythm of its own, and not only when the scheduler happens to choose it."""
+        if not self.nodes:
+            return False
+        if any(run.each_node for run in self.runs):
+            return True
+        gaps = [gap for node in self.nodes.values() for gap in node.gaps]
+        if len(gaps) < len(self.nodes):
+            return False
+        usual = sorted(gaps)[len(gaps) // 2]
+        regular = sum(abs(gap - usual) < usual / 2 for gap in gaps) >= 0.9 * len(gaps)
+        side_by_side = sum(gaps, timedelta()) >= 1.5 * (self.date(-1) - self.date(0) - usual)
+        return regular and side_by_side
+
+    def is_other_nodes(self, before: Sequence[int], after: Sequence[int]) -> bool:
+        """Whether a difference between these sessions is only one between nodes. Two nodes are no trend."""
+        old, new = ({run.place for at in side for run in self.sessions[at]} for side in (before, after))
+        if old & new or self.differences(before[-1], after[0]).keys() - {HOSTS}:
+            return False
+        return len(old) == len(new) == 1 or self.date(after[-1]) - self.date(before[0]) < HALF_DAY
 
     def tracks(self, metrics: Sequence[Metric] = ()) -> list[Track]:
-        """By default, of the metrics that `compare` would judge."""
+        """Returns those of the given metrics, or else of the ones that are judged."""
         metrics = metrics or RunGroup(self.runs[::-1]).judged
-        return [self._track(metric, _RISK / len(metrics)) for metric in metrics]
+        return [self.track(metric, RISK / len(metrics)) for metric in metrics]
 
-    def _track(self, metric: Metric, risk: float) -> Track:
-        track, key = Track(metric, [], {}, risk), metric.key
-        metered = (run for run in reversed(self.runs) if not doubt(run, run.description.efficiency.key))
-        scope = next((run.energy.scope for run in metered if run.energy), "")
+    def track(self, metric: Metric, risk: float) -> Track:
+        track = Track(self, metric, [], {}, risk)
         for number, session in enumerate(self.sessions):
             values = []
             for run in session:
-                why = doubt(run, key) if key in run.description.metrics else None
-                if not why and run.metrics.get(key, 0) < SMALLEST:
-                    why = "the run has no such figure above 0"
-                elif not why and metric.needs_energy and run.energy and run.energy.scope != scope:
-                    why = f"its energy is of another scope ({run.energy.scope})"
-                if why:
-                    track.doubts[number] = why
+                if (doubt := self.trust(run, metric)).judged:
+                    values.append(run.metrics[metric.key])
                 else:
-                    values.append(run.metrics[key])
-            track.points += [Point(number, values)] * bool(values)
+                    track.doubts[number] = doubt
+            if values:
+                usual = typical(values, metric.better == LOWER)
+                track.points.append(Point(number, values, usual, fmean(usual)))
         return track
 
+    def trust(self, run: StoredRun, metric: Metric) -> Trust:
+        """Beyond the usual rule, a figure in a history must be above 0, and its energy of the latest scope."""
+        found = trust(run, metric)
+        if not found.excuses_all:
+            if run.metrics.get(metric.key, 0) < SMALLEST:
+                return Trust("no_figure", "the run has no such figure above 0")
+            if metric.needs_energy and run.energy and run.energy.scope != self._scope:
+                return Trust("other_scope", f"its energy is of another scope ({run.energy.scope})")
+        return found
+
     @cached_property
-    def facts(self) -> list[dict[str, str]]:
-        return list(map(_facts, self.sessions))
+    def _scope(self) -> str:
+        metered = (run for run in reversed(self.runs) if not trust(run, run.description.efficiency).excuses_all)
+        return next((run.energy.scope for run in metered if run.energy), "")
+
+    @cached_property
+    def _facts(self) -> dict[int, dict[str, str]]:
+        return {}  # by session, filled as they are asked for
 
     def differences(self, start: int, end: int) -> dict[str, tuple[str, str]]:
-        """What an earlier release did not record has not changed."""
-        before, after = self.facts[start], self.facts[end]
+        """Returns the facts that changed between two sessions. What an earlier release did not record has not."""
+        for session in {start, end} - self._facts.keys():
+            self._facts[session] = _facts(self.sessions[session])
+        before, after = self._facts[start], self._facts[end]
         return {name: (before[name], after[name]) for name in after if before.get(name, after[name]) != after[name]}
 
 
@@ -183,9 +276,13 @@ def _facts(session: Sequence[StoredRun]) -> dict[str, str]:
     found = defaultdict(set)
     for run in session:
         own = {**run.provenance, **{words: run.traits.get(name) for name, words in _FACTS.items()}}
+        own["fast paths"] = run.traits.get("fast_paths") or "none"
+        own["device name"] = dict(run.aliases).get("device_name", run.traits.get("device_name"))
         limit = run.traits.get("enforced_limit_w") or run.traits.get("power_limit")
-        own["power limit"] = (f"{limit:g} W" if isinstance(limit, float) else f"{limit} W") if limit else None
-        for name, value in {**own, **{n: own[n] or "none" for n in ("power limit", "fast paths")}}.items():
+        if isinstance(limit, float):
+            limit = f"{limit:g}"
+        own["power limit"] = f"{limit} W" if limit else "none"
+        for name, value in own.items():
             if value is not None:
                 found[name].add(str(value))
     hosts = compress(host for run in session for host in run.hosts)
@@ -194,25 +291,29 @@ def _facts(session: Sequence[StoredRun]) -> dict[str, str]:
 
 def _apart_if_concurrent(runs: list[StoredRun]) -> list[list[StoredRun]]:
     """Variants that follow one another are one history, also if one change was undone."""
-    variants = like_runs(runs)
+    variants = group_by(runs, UNASKED)
+    if len(variants) == 1:
+        return variants
     number = {id(run): at for at, variant in enumerate(variants) for run in variant}
     used = [{number[id(run)] for run in session} for session in sessions(runs)]
     switches = sum(before != after for before, after in pairwise(used))
     return variants if switches > len(variants) or any(len(own) > 1 for own in used) else [runs]
 
 
-def like_runs_by_set(runs: Iterable[StoredRun], without: Collection[str] = ()) -> list[list[StoredRun]]:
-    sets = defaultdict(list)
+def _sessions_of_one_code(runs: list[StoredRun]) -> list[list[StoredRun]]:
+    """Runs of different code are no repeats, even in one sitting."""
+    by_code = defaultdict(list)
     for run in runs:
-        sets[run.set_name].append(run)
-    return [alike for own in sets.values() for alike in like_runs(own, without)]
+        by_code[run.traits.get("code_digest"), run.traits.get("script_digest")].append(run)
+    found = [session for own in by_code.values() for session in sessions(own)]
+    return sorted(found, key=lambda session: date_of(session[-1]))
 
 
 def timelines(runs: Iterable[StoredRun]) -> list[Timeline]:
-    """Of the finished runs that have a date. Each set has its own."""
+    """Returns the histories of the finished runs that have a date. Each set has its own."""
     dated = [run for run in runs if run.status == OK and run.date]
-    groups = [own for alike in like_runs_by_set(dated, _SWITCHES) for own in _apart_if_concurrent(alike)]
-    found = sorted(map(sessions, groups), key=lambda each: natural_order(each[-1][-1].traits))
+    groups = [own for alike in group_by(dated, UNASKED | Role.SWITCH) for own in _apart_if_concurrent(alike)]
+    found = sorted(map(_sessions_of_one_code, groups), key=lambda each: natural_order(each[-1][-1].traits))
     by_work = defaultdict(list)
     for each in found:
         by_work[RunGroup(each[-1][-1:]).work].append(each)

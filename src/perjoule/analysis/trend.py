@@ -1,4 +1,4 @@
-"""A series of figures, split into stretches that are level or slope, as far as its noise allows to tell."""
+"""A series of figures without its lone dips, split by optimal partitioning into level and sloping stretches."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perjoule.core.statistics import t_quantile
+from perjoule.core.statistics import RISK, t_quantile
 
 _LEAST_NOISE = 0.002  # figures that repeat exactly must not make every digit a change
 _SIGMA_PER_MAD = 1.4826
@@ -20,6 +20,9 @@ _FREEDOM_OF_REPEATS = 4
 _USUAL_REPEATS = 3
 _LEAST_TO_SLOPE = 4  # points
 _LOOK_BACK = 100  # points
+_LONE = 4  # deviations, by which a lone point differs from both sides
+_LEAST_LONE = 0.03
+_RUNS_IN_A_DIP = 3  # at most, if it spans several points
 
 
 class Noise(NamedTuple):
@@ -36,6 +39,45 @@ class Stretch(NamedTuple):
     @property
     def level(self) -> bool:
         return self.first == self.last
+
+
+def lone_points(logs: Sequence[float], runs: Sequence[int], slow_runs: int) -> set[int]:
+    """Returns the positions of the dips and peaks after which a series came back. Higher `logs` are better.
+
+    `runs` counts those of each point, and `slow_runs` the ones that were slow beside their own repeats. The last point
+    is a dip too if it is one slow run, on a machine that often has such.
+    """
+    if len(logs) < 3:
+        return set()
+    sizes = [abs(after - before) / math.sqrt(2) for before, after in pairwise(logs)]
+    deep = max(_LONE * _SIGMA_PER_MAD * sorted(sizes)[len(sizes) // 3], _LEAST_LONE)
+    lone: set[int] = set()
+    level = math.inf  # of the last point that was no dip
+    for at, log in enumerate(logs):
+        if at not in lone and log < level - deep:
+            lone.update(_dip_from(at, logs, runs, level, deep))
+        if at not in lone:
+            level = log
+    rest = [at for at in range(len(logs)) if at not in lone]
+    often_slow = (slow_runs + sum(runs[at] for at in lone)) / sum(runs) > RISK
+    if often_slow and len(rest) > 2 and runs[-1] == 1 and logs[-1] < logs[rest[-2]] - deep:
+        lone.add(rest.pop())
+    for before, at, after in zip(rest, rest[1:], rest[2:], strict=False):
+        if logs[at] > max(logs[before], logs[after]) + deep:
+            lone.add(at)
+    return lone
+
+
+def _dip_from(start: int, logs: Sequence[float], runs: Sequence[int], level: float, deep: float) -> range:
+    """Returns the points from `start` on that lie well below both `level` and the point after them."""
+    for stop in range(start + 1, len(logs)):
+        # Nothing shows that the series came back to where it began, so there only a few runs are taken for a dip.
+        longest = _RUNS_IN_A_DIP if start else _RUNS_IN_A_DIP - 1
+        if (stop > start + 1 or not start) and sum(runs[start:stop]) > longest:
+            break
+        if max(logs[start:stop]) < min(level, logs[stop]) - deep:
+            return range(start, stop)
+    return range(0)
 
 
 def noise_of(points: Sequence[Sequence[float]]) -> Noise:

@@ -1,14 +1,23 @@
-"""The flags that `report` and `plan` share: which runs, and what electricity and nodes cost."""
+"""What the commands that judge runs share: which runs and metrics, what things cost, and how an answer is printed."""
 
 from __future__ import annotations
 
 import argparse
+import json
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from perjoule.analysis.costs import Ownership, Tariff
 from perjoule.analysis.description import printable
-from perjoule.analysis.sets import Sets, gather
+from perjoule.analysis.repeats import METRIC_WORDS
+from perjoule.analysis.scopes import ACCELERATORS, NODE
+from perjoule.analysis.sets import Purpose, Sets, gather
+from perjoule.cli.display import print_table
 from perjoule.core.errors import InputError
+from perjoule.core.study_record import Table
+
+ALLOW_CODE = "`code` accepts runs whose code differs under one commit, or under none"
 
 
 def words(text: str) -> list[str]:
@@ -31,7 +40,7 @@ def _node_price(text: str) -> tuple[str, float]:
 
 
 def add_run_flags(parser: argparse.ArgumentParser, what: str) -> None:
-    parser.add_argument("runs", nargs="*", type=Path, metavar="RUN", help=f"{what}, a result.json, or a result table")
+    parser.add_argument("runs", nargs="*", type=Path, metavar="RUN", help=what)
     parser.add_argument(
         "--label",
         action="append",
@@ -43,12 +52,35 @@ def add_run_flags(parser: argparse.ArgumentParser, what: str) -> None:
     parser.add_argument("--recompute", action="store_true", help="work the figures out again from the raw samples")
 
 
+def add_allow_flag(parser: argparse.ArgumentParser, about: str) -> None:
+    parser.add_argument("--allow", type=words, action="extend", default=[], metavar="NAME[,NAME]", help=about)
+
+
+def add_metrics_flag(parser: argparse.ArgumentParser) -> None:
+    about = f"only these of {', '.join(METRIC_WORDS)}, or a metric's key"
+    parser.add_argument("--metrics", type=words, action="extend", default=[], metavar="NAME[,NAME]", help=about)
+
+
+def print_answer(answer: dict[str, Any] | Iterator[str | Table]) -> None:
+    """Prints a record as JSON, or else lines and tables."""
+    if isinstance(answer, dict):
+        print(json.dumps(answer, indent=1))
+        return
+    for block in answer:
+        if isinstance(block, str):
+            print(block)
+        else:
+            print_table(block)
+
+
 def add_cost_flags(parser: argparse.ArgumentParser, title: str) -> None:
     costs = parser.add_argument_group(title)
     costs.add_argument("--price", type=float, metavar="PER_KWH", help="of electricity")
     costs.add_argument("--currency", default="", metavar="TEXT", help="the price's, such as EUR")
     costs.add_argument("--carbon", type=float, metavar="G_PER_KWH", help="the grid's carbon intensity")
     costs.add_argument("--pue", type=float, help="the facility's power usage effectiveness")
+    about = "what the bills and a budget are for; default node, of which a narrower figure is only a part"
+    costs.add_argument("--scope", choices=(NODE, ACCELERATORS), default=NODE, help=about)
     costs.add_argument(
         "--node-price",
         action="append",
@@ -62,8 +94,8 @@ def add_cost_flags(parser: argparse.ArgumentParser, title: str) -> None:
     costs.add_argument("--utilisation", "--utilization", type=_share, metavar="SHARE", help=about)
 
 
-def sets_from(arguments: argparse.Namespace) -> Sets:
-    return gather(arguments.runs, [(name, Path(path)) for name, path in arguments.label], arguments.recompute)
+def sets_from(arguments: argparse.Namespace, purpose: Purpose) -> Sets:
+    return gather(arguments.runs, [(name, Path(path)) for name, path in arguments.label], arguments.recompute, purpose)
 
 
 def tariff_from(arguments: argparse.Namespace) -> Tariff:
@@ -75,4 +107,5 @@ def tariff_from(arguments: argparse.Namespace) -> Tariff:
     if 0 < len(missing) < len(given):
         raise InputError(f"the cost to own needs {', '.join(given)}. Add {' and '.join(missing)}.")
     ownership = None if missing else Ownership(prices, arguments.years, arguments.utilisation)
-    return Tariff(arguments.price, arguments.carbon, arguments.pue, printable(arguments.currency), ownership)
+    currency = printable(arguments.currency)
+    return Tariff(arguments.price, arguments.carbon, arguments.pue, currency, ownership, arguments.scope)

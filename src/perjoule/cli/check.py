@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import json
 from pathlib import Path
 
 from perjoule.analysis.acceptance import accept
-from perjoule.analysis.bounds import FAILED, UNDECIDED
 from perjoule.analysis.contract import read_contract
 from perjoule.analysis.description import printable
 from perjoule.analysis.draft import write_draft
-from perjoule.analysis.loading import find
-from perjoule.cli.display import print_table
+from perjoule.analysis.findings import exit_code
+from perjoule.analysis.loading import load_runs
+from perjoule.cli.buyer_flags import ALLOW_CODE, add_allow_flag, print_answer
 from perjoule.core.errors import InputError
-from perjoule.report.acceptance import as_blocks, as_record, check_junit_path, lines, write_junit
+from perjoule.report.acceptance import as_blocks, as_record, node_lines, remarks, test_cases
+from perjoule.report.junit import check_junit_path, write_junit
 from perjoule.report.wording import counted
 
 
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     contract.add_argument("--contract", type=Path, metavar="FILE", help="the bounds that the runs must meet")
     contract.add_argument("--write-contract", type=Path, metavar="FILE", help="draft a contract from good runs")
     parser.add_argument("--latest", action="store_true", help="judge a node that ran again by its latest runs only")
+    add_allow_flag(parser, ALLOW_CODE)
     parser.add_argument("--recompute", action="store_true", help="work the figures out again from the raw samples")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also write the verdicts as JUnit XML")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -31,25 +32,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.write_contract:
-        if arguments.junit or arguments.json or arguments.latest:
-            raise InputError("--junit, --json and --latest go with --contract. Draft the contract without them.")
-        count, left_out = write_draft(find(arguments.runs, arguments.recompute), arguments.write_contract)
-        for text in left_out:
-            print(f"Left out {text}.")
-        print(f"Wrote {counted(count, 'check')} to {printable(arguments.write_contract)}.")
-        return 0
+        return _draft(arguments)
     contract = read_contract(arguments.contract)
     if arguments.junit:
-        check_junit_path(arguments.junit)
-    acceptance = accept(contract, find(arguments.runs, arguments.recompute), arguments.latest)
+        check_junit_path(arguments.junit, "check")
+    acceptance = accept(contract, load_runs(arguments.runs, arguments.recompute), arguments.latest, arguments.allow)
     if arguments.junit:
-        write_junit(acceptance, arguments.junit)
-    if arguments.json:
-        print(json.dumps(as_record(acceptance), indent=1))
-    else:
-        for block in as_blocks(acceptance):
-            print(block) if isinstance(block, str) else print_table(block)
-    if acceptance.verdict == UNDECIDED:
-        first = next(outcome for outcome in acceptance.outcomes if outcome.findings)
-        raise InputError(f"the check `{first.title}` is undecided: {lines(first)[0]}")
-    return int(acceptance.verdict == FAILED)
+        notes = [*remarks(acceptance), *node_lines(acceptance)]
+        write_junit(arguments.junit, "check", contract.path.name, test_cases(acceptance), notes)
+    print_answer(as_record(acceptance) if arguments.json else as_blocks(acceptance))
+    first = next((outcome.title for outcome in acceptance.outcomes if outcome.findings), "")
+    return exit_code(acceptance.findings, f"the check `{first}`")
+
+
+def _draft(arguments: argparse.Namespace) -> int:
+    if arguments.junit or arguments.json:
+        raise InputError("--junit and --json go with --contract. Draft the contract without them.")
+    found = load_runs(arguments.runs, arguments.recompute)
+    count, left_out = write_draft(found, arguments.write_contract, arguments.latest, arguments.allow)
+    for text in left_out:
+        print(f"Left out {text}.")
+    print(f"Wrote {counted(count, 'check')} to {printable(arguments.write_contract)}.")
+    return 0

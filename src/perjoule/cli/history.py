@@ -3,44 +3,62 @@
 from __future__ import annotations
 
 import argparse
-import json
+from datetime import date, datetime, time, timezone
 from pathlib import Path
 
-from perjoule.analysis.comparison import METRIC_WORDS
+from perjoule.analysis.findings import exit_code
 from perjoule.analysis.history import history
-from perjoule.analysis.loading import find
-from perjoule.cli.buyer_flags import words
-from perjoule.cli.display import print_table
+from perjoule.analysis.sets import Purpose
+from perjoule.cli.buyer_flags import (
+    ALLOW_CODE,
+    add_allow_flag,
+    add_metrics_flag,
+    add_run_flags,
+    print_answer,
+    sets_from,
+)
 from perjoule.core.errors import InputError
-from perjoule.report.history import as_blocks, as_record
+from perjoule.report.history import as_blocks, as_record, test_cases
+from perjoule.report.junit import check_junit_path, write_junit
+
+
+def _moment(text: str) -> datetime:
+    """A day stands for its end. Without a zone, a time is in UTC."""
+    try:
+        if len(text) <= len("2026-03-31"):
+            return datetime.combine(date.fromisoformat(text), time.max, timezone.utc)
+        moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a date such as 2026-03-31 or 2026-03-31T06:00") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", type=Path, metavar="RUNS", help="a folder of runs, or a result.json")
+    add_run_flags(parser, "a folder of runs, or a result.json")
     parser.add_argument(
         "--fail-below",
         type=float,
         metavar="RATIO",
         help="exit 1 if the latest runs are below this share of the best stable stretch",
     )
-    parser.add_argument(
-        "--metrics",
-        type=words,
-        action="extend",
-        default=[],
-        metavar="NAME[,NAME]",
-        help=f"only these of {', '.join(METRIC_WORDS)}, or a metric's key",
-    )
+    about = "judge an archive as on that day, such as 2026-03-31; later runs are left out"
+    parser.add_argument("--as-of", type=_moment, metavar="DATE", help=about)
+    add_metrics_flag(parser)
+    add_allow_flag(parser, ALLOW_CODE)
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="also write the verdicts as JUnit XML")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    found = history(find(arguments.runs), arguments.metrics, arguments.fail_below)
-    if arguments.json:
-        print(json.dumps(as_record(found), indent=1))
-    else:
-        for block in as_blocks(found):
-            print(block) if isinstance(block, str) else print_table(block)
-    if found.check and found.check.verdict == "undecided":
-        raise InputError(f"--fail-below cannot be decided. {found.check.undecided[0]}")
-    return 1 if found.check and found.check.failures else 0
+    if arguments.junit:
+        if arguments.fail_below is None:
+            raise InputError("--junit writes the verdicts of --fail-below RATIO. Add that.")
+        check_junit_path(arguments.junit, "history")
+    sets = sets_from(arguments, Purpose.HISTORY)
+    found = history(sets.found, arguments.metrics, arguments.fail_below, arguments.as_of, arguments.allow)
+    found.remarks.extend(sets.remarks)
+    if arguments.junit and found.gate:
+        title = f"--fail-below {found.gate.bar:g}"
+        write_junit(arguments.junit, "history", title, test_cases(found, found.gate), found.remarks)
+    print_answer(as_record(found) if arguments.json else as_blocks(found))
+    return exit_code(found.gate.findings, "--fail-below") if found.gate else 0

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import argparse
-import json
 import re
 
+from perjoule.analysis.findings import exit_code
 from perjoule.analysis.planning import Request, plan
-from perjoule.cli.buyer_flags import add_cost_flags, add_run_flags, sets_from, tariff_from, words
-from perjoule.cli.display import print_table
+from perjoule.analysis.sets import Purpose
+from perjoule.cli.buyer_flags import (
+    ALLOW_CODE,
+    add_allow_flag,
+    add_cost_flags,
+    add_run_flags,
+    print_answer,
+    sets_from,
+    tariff_from,
+    words,
+)
 from perjoule.core.errors import InputError
 from perjoule.report.plans import as_blocks, as_record
 
@@ -27,7 +36,7 @@ def _amount(text: str) -> float:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run_flags(parser, "a folder of runs")
+    add_run_flags(parser, "a folder of runs, a result.json, or a result table")
     amount = parser.add_mutually_exclusive_group(required=True)
     amount.add_argument("--tokens", type=_amount, metavar="N", help="the tokens to train on, such as 300e9")
     amount.add_argument(
@@ -39,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     cheapest = "name the cheapest measured setting that"
     parser.add_argument("--deadline-days", type=_amount, metavar="DAYS", help=f"{cheapest} is done by then")
     parser.add_argument("--budget-kwh", type=_amount, metavar="KWH", help=f"{cheapest} needs no more, with the PUE")
+    add_allow_flag(parser, ALLOW_CODE)
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_cost_flags(parser, "cost and CO2")
 
@@ -49,10 +59,6 @@ def execute(arguments: argparse.Namespace) -> int:
     work, unit = (arguments.tokens, "tokens") if arguments.work is None else (arguments.work, arguments.unit)
     request = Request(work, unit, tuple(arguments.devices), arguments.deadline_days, arguments.budget_kwh)
     tariff = tariff_from(arguments)
-    answer = plan(sets_from(arguments), request, tariff)
-    if arguments.json:
-        print(json.dumps(as_record(answer), indent=1))
-    else:
-        for block in as_blocks(answer):
-            print(block) if isinstance(block, str) else print_table(block)
-    return int(any(choice.option is None for choice in answer.choices))
+    answer = plan(sets_from(arguments, Purpose.PLAN), request, tariff, arguments.allow)
+    print_answer(as_record(answer) if arguments.json else as_blocks(answer))
+    return exit_code(answer.findings, "the plan")

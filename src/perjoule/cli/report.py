@@ -6,10 +6,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from perjoule.analysis.bounds import FAILED, UNDECIDED
 from perjoule.analysis.contract import read_contract
 from perjoule.analysis.description import printable
-from perjoule.cli.buyer_flags import add_cost_flags, add_run_flags, sets_from, tariff_from, words
+from perjoule.analysis.findings import exit_code
+from perjoule.analysis.sets import Purpose
+from perjoule.cli.buyer_flags import add_allow_flag, add_cost_flags, add_run_flags, sets_from, tariff_from
 from perjoule.core.errors import InputError
 from perjoule.report.content import Report
 from perjoule.report.exports import write_report
@@ -17,7 +18,7 @@ from perjoule.report.outputs import check_documents
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run_flags(parser, "a folder of runs or studies")
+    add_run_flags(parser, "a folder of runs or studies, a result.json, or a result table")
     parser.add_argument(
         "--out",
         action="append",
@@ -28,14 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--figures", type=Path, metavar="DIR", help="also save each figure there")
     parser.add_argument("--figure-format", choices=("svg", "png"), help="default svg")
     parser.add_argument("--title", default="Training throughput and energy", metavar="TEXT", help="the page's heading")
-    parser.add_argument(
-        "--allow",
-        type=words,
-        action="extend",
-        default=[],
-        metavar="NAME[,NAME]",
-        help="set the sets side by side in spite of these differences, as `compare` does",
-    )
+    add_allow_flag(parser, "set the sets side by side in spite of these differences, as `compare` does")
     parser.add_argument("--contract", type=Path, metavar="FILE", help="judge the runs as `check` does, and show it")
     parser.add_argument("--latest", action="store_true", help="with --contract: of a node that ran again, its latest")
     add_cost_flags(parser, "cost and CO2 per billion tokens, or per million of another unit")
@@ -52,7 +46,7 @@ def execute(arguments: argparse.Namespace) -> int:
         raise InputError("a contract judges one machine, and --label keeps sets apart. Write a report for each set.")
     check_documents(documents)
     contract = arguments.contract and read_contract(arguments.contract)
-    report = Report(sets_from(arguments), tariff, arguments.allow, contract, arguments.latest)
+    report = Report(sets_from(arguments, Purpose.REPORT), tariff, arguments.allow, contract, arguments.latest)
     found = report.found
     write_report(report, printable(arguments.title), documents, figures, arguments.figure_format or "svg")
 
@@ -71,7 +65,4 @@ def execute(arguments: argparse.Namespace) -> int:
         print(warning)
     print("Wrote", ", ".join(map(printable, filter(None, [*documents, figures]))))
     found.require_verified()
-    verdict = part and part.verdict
-    if verdict == UNDECIDED:
-        raise InputError("the runs cannot decide the contract. The report says which checks, and why.")
-    return int(verdict == FAILED)
+    return exit_code(report.watch.acceptance.findings, "the contract") if report.watch.acceptance else 0

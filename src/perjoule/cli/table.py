@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from perjoule.analysis.description import upgraded
+from perjoule.analysis.run import run_from
 from perjoule.analysis.summary import scaling_summary, summary_table
 from perjoule.cli import node_table
 from perjoule.cli.display import print_table
@@ -50,8 +51,13 @@ def print_outcome(run: Path, csv: Path) -> bool:
     if shown:
         _print_table(list(shown.values()), context)
     if not context.each_node:  # a mean over nodes would hide what such a run looks for
-        _print_summaries(list(results.values()))
-    remarks = [remark for folder in folders if folder in shown or folder not in results for remark in _remarks(folder)]
+        _print_summaries(results)
+    remarks = []
+    for folder in folders:
+        if folder not in results:
+            remarks.append(_without_result(folder))
+        elif folder in shown:
+            remarks += _remarks(folder, results[folder])
     for remark in dict.fromkeys(remarks):
         print(remark)
     if context.each_node:
@@ -60,21 +66,22 @@ def print_outcome(run: Path, csv: Path) -> bool:
     return len(results) == len(folders) and all(result["status"] in (OK, COMPILED) for result in results.values())
 
 
-def _print_summaries(results: list[dict[str, Any]]) -> None:
-    if any(result["provenance"]["parameters"].get("repeat") == "2" for result in results):
+def _print_summaries(results: dict[RunFolder, dict[str, Any]]) -> None:
+    repeated = any(result["provenance"]["parameters"].get("repeat") == "2" for result in results.values())
+    scaled = len({result["settings"]["devices"] for result in results.values() if result["status"] == OK}) > 1
+    if not (repeated or scaled):
+        return
+    runs = [run_from(result, folder.path) for folder, result in results.items()]
+    if repeated:
         print()
-        print_table(summary_table(results))
-    if len({result["settings"]["devices"] for result in results if result["status"] == OK}) > 1:
-        _print_scaling(results)
-
-
-def _print_scaling(results: list[dict[str, Any]]) -> None:
-    table, remarks = scaling_summary(results)
-    if table.rows:
-        print()
-        print_table(table)
-    for remark in remarks:
-        print(remark)
+        print_table(summary_table(runs))
+    if scaled:
+        table, remarks = scaling_summary(runs)
+        if table.rows:
+            print()
+            print_table(table)
+        for remark in remarks:
+            print(remark)
 
 
 def _print_table(results: list[dict[str, Any]], context: Context) -> None:
@@ -108,13 +115,14 @@ def _print_table(results: list[dict[str, Any]], context: Context) -> None:
     print_table(Table("", columns, [[row.get(column) for column in columns] for row in rows]))
 
 
-def _remarks(folder: RunFolder) -> list[str]:
-    if not folder.result.exists():
-        work = folder.path.resolve()
-        links = [link for link in work.parents[1].glob("*_combine_energy/work/benchmark") if link.resolve() == work]
-        said = "".join(log_tail(step / "stderr") for step in [work, *(link.parent for link in links)]).strip()
-        return [f"{folder.path}: no result. {said}\n  `perjoule run --resume` repeats the steps that failed."]
-    result = read_record(folder.result, "result")
+def _without_result(folder: RunFolder) -> str:
+    work = folder.path.resolve()
+    links = [link for link in work.parents[1].glob("*_combine_energy/work/benchmark") if link.resolve() == work]
+    said = "".join(log_tail(step / "stderr") for step in [work, *(link.parent for link in links)]).strip()
+    return f"{folder.path}: no result. {said}\n  `perjoule run --resume` repeats the steps that failed."
+
+
+def _remarks(folder: RunFolder, result: dict[str, Any]) -> list[str]:
     if result["status"] == UNTESTED:
         return [f"{UNTESTED}: {result['reason']}"]
     if result["status"] not in (OK, COMPILED):

@@ -6,25 +6,33 @@ A sample is one run: the steps of one run are not independent. SciPy is needed o
 from __future__ import annotations
 
 import math
-from statistics import median
+from statistics import NormalDist, median
 from typing import NamedTuple, Sequence
 
 RISK = 0.05
 _SIGMA_PER_MAD = 1.4826
+_WIDEST = 0.95  # of a positive mean. A larger margin would reach zero, or read as if it did.
+TYPICAL = 0.07  # how far a sound run may lie from its best repeats. A disturbed one loses 12% or more.
 
 
 class Estimate(NamedTuple):
     value: float
     low: float | None = None  # None: one run says nothing of the noise
     high: float | None = None
+    values: tuple[float, ...] = ()  # the runs' own, where they are too few or too far apart for an interval
 
     @property
     def margin(self) -> float | None:
         return None if self.high is None else self.high - self.value
 
+    @property
+    def highest(self) -> float:
+        """The most that the figure may be, as far as the runs tell."""
+        return max(self.values, default=self.value) if self.high is None else self.high
+
     def scaled(self, factor: float) -> Estimate:
         if self.low is None or self.high is None:
-            return Estimate(self.value * factor)
+            return Estimate(self.value * factor, values=tuple(value * factor for value in self.values))
         return Estimate(self.value * factor, self.low * factor, self.high * factor)
 
     def plus(self, other: Estimate) -> Estimate:
@@ -57,16 +65,32 @@ def robust_deviation(values: Sequence[float]) -> float:
 
 
 def mean(values: Sequence[float]) -> Estimate:
-    """With Student's 95% interval."""
+    """Returns the mean with Student's 95% interval, or with the values where that would reach zero."""
     centre = _average(values)
     if len(values) < 2:
         return Estimate(centre)
     margin = t_quantile(len(values) - 1, 1 - RISK / 2) * standard_error(values)
+    if min(values) > 0 and margin > _WIDEST * centre:
+        return Estimate(centre, values=tuple(sorted(values)))
     return Estimate(centre, centre - margin, centre + margin)
 
 
-def ratio(above: Sequence[float], below: Sequence[float], among: int = 1) -> Estimate:
-    """The ratio of two means of positive values. The intervals of `among` ratios hold together with 95%."""
+def typical(values: Sequence[float], lower_is_better: bool = False) -> list[float]:
+    """Returns the positive values that lie near the best quarter, without the runs that something held up.
+
+    A machine's noise is one-sided, and two repeats in three may be slow. So not even the median is safe.
+    """
+    reference = sorted(values, reverse=not lower_is_better)[(len(values) - 1) // 4]
+    return [value for value in values if min(value / reference, reference / value) >= 1 - TYPICAL]
+
+
+def deviations_among(count: int, risk: float) -> float:
+    """Returns how many standard deviations the lowest of so many normal values exceeds only with that risk."""
+    return NormalDist().inv_cdf(1 - risk / count)
+
+
+def ratio(above: Sequence[float], below: Sequence[float], among: int = 1, risk: float = RISK) -> Estimate:
+    """The ratio of two means of positive values. The intervals of `among` ratios hold together, but for `risk`."""
     value = _average(above) / _average(below)
     fewer, more = sorted((len(above) - 1, len(below) - 1))
     if not fewer:
@@ -79,8 +103,24 @@ def ratio(above: Sequence[float], below: Sequence[float], among: int = 1) -> Est
     # Welch's degrees of freedom are too generous when a few noisy runs happen to agree: with 3 runs against 10 they
     # call up to a fifth of equal sweeps different. So they are drawn towards the smaller side's, which are safe.
     freedom = fewer + (welch - fewer) * fewer / more / 2
-    spread = math.exp(min(t_quantile(freedom, 1 - RISK / among / 2) * math.sqrt(variance), 50))
+    spread = math.exp(min(t_quantile(freedom, 1 - risk / among / 2) * math.sqrt(variance), 50))
     return Estimate(value, value / spread, value * spread)
+
+
+def interval_text(estimate: Estimate, decimals: int) -> str:
+    """Returns the ends of a ratio's interval, unless the lower one would read as nothing."""
+    if estimate.low is None or estimate.high is None:
+        return ""
+    if estimate.low < max((1 - _WIDEST) * estimate.value, 10**-decimals):
+        return "too wide to tell"
+    return f"{estimate.low:.{decimals}f} to {estimate.high:.{decimals}f}"
+
+
+def chance_of_at_least(count: int, trials: int, probability: float) -> float:
+    """Returns the upper tail of the binomial distribution."""
+    from scipy.special import bdtrc
+
+    return float(bdtrc(count - 1, trials, probability))
 
 
 def chance_if_equal(groups: Sequence[Sequence[float]]) -> float:

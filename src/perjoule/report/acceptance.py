@@ -4,23 +4,20 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 from perjoule.analysis.acceptance import Acceptance
-from perjoule.analysis.bounds import FAILED, PASSED, UNDECIDED, Finding, Outcome
-from perjoule.analysis.description import printable
+from perjoule.analysis.bounds import Outcome
+from perjoule.analysis.findings import FAILED, PASSED, UNDECIDED, Finding
 from perjoule.analysis.readings import place_name
-from perjoule.core.errors import InputError
-from perjoule.core.files import stamp, write_text
+from perjoule.core.files import stamp
 from perjoule.core.hostlist import compress
 from perjoule.core.run_folder import OK, UNTESTED
 from perjoule.core.study_record import Cell, Table
+from perjoule.report.junit import TestCase
 from perjoule.report.wording import counted, listed, number
 
 _MOST_LINES = 20  # of one check, on a terminal
-_SUITE = "perjoule check"
 
 
 def _percent(margin: float | None) -> str | None:
@@ -44,7 +41,7 @@ def summary(acceptance: Acceptance) -> Table:
 
 def _line(finding: Finding) -> str:
     figure = "" if finding.margin is None else f"{finding.value:,.6g} (margin {_percent(finding.margin)}) is "
-    text = f"{place_name((finding.hosts, finding.device))}: {figure}{finding.reason}.".removeprefix(": ")
+    text = f"{place_name((finding.hosts, finding.device))}: {figure}{finding.reason.rstrip('.')}.".removeprefix(": ")
     if finding.cleared:
         text += f" {compress(finding.cleared)} passed with other partners"
         text += "." if finding.blamed else ", so suspect the link between them, or a fault that comes and goes."
@@ -75,6 +72,9 @@ def remarks(acceptance: Acceptance) -> Iterator[str]:
     old = set(map(id, acceptance.superseded))
     if again := {host for finding in acceptance.findings if id(finding.run) in old for host in finding.hosts}:
         yield f"Ran again later, and every run counts. After a repair, add --latest: {compress(again)}"
+    digests = (run.traits.get("code_digest") for run in acceptance.runs)
+    if len(codes := dict.fromkeys(str(digest)[:10] for digest in digests if digest)) > 1:
+        yield f"The runs executed different code: {listed(codes)}."
     clauses = acceptance.contract.clauses
     idle = [run for run in acceptance.runs if run.status == OK and not any(c.selects(run) for c in clauses)]
     if idle:
@@ -104,8 +104,9 @@ def as_blocks(acceptance: Acceptance) -> Iterator[str | Table]:
     yield summary(acceptance)
     for outcome in acceptance.outcomes:
         if found := lines(outcome):
-            more = [f"and {len(found) - _MOST_LINES:,} more, which --json lists."] * (len(found) > _MOST_LINES)
-            yield "\n  ".join([f"\n{outcome.verdict.capitalize()}: {outcome.title}", *found[:_MOST_LINES], *more])
+            if len(found) > _MOST_LINES:
+                found[_MOST_LINES:] = [f"and {len(found) - _MOST_LINES:,} more, which --json lists."]
+            yield "\n  ".join([f"\n{outcome.verdict.capitalize()}: {outcome.title}", *found])
     verdict = f"{acceptance.verdict.upper()}. {extent(acceptance)}"
     yield "\n".join(["", *remarks(acceptance), verdict, *node_lines(acceptance)])
 
@@ -128,18 +129,7 @@ def _check_record(outcome: Outcome) -> dict[str, Any]:
             "margin": worst.margin,
         },
         "close_nodes": compress(host for each in outcome.close for host in each.reading.hosts),
-        "findings": [
-            {
-                "verdict": finding.verdict,
-                "hosts": compress(finding.hosts),
-                "device": finding.device or None,
-                "value": finding.value,
-                "margin": finding.margin,
-                "reason": finding.reason,
-                "folder": finding.run and str(finding.run.folder),
-            }
-            for finding in outcome.findings
-        ],
+        "findings": [finding.record() for finding in outcome.findings],
     }
 
 
@@ -156,30 +146,9 @@ def as_record(acceptance: Acceptance) -> dict[str, Any]:
     }
 
 
-def check_junit_path(path: Path) -> None:
-    if path.is_dir():
-        raise InputError(f"--junit {path} is a folder. Give a file name, such as junit.xml.")
-    if path.exists():
-        with path.open("rb") as stream:
-            start = stream.read(200) if path.is_file() else b"?"
-        if start and f'<testsuites name="{_SUITE}"'.encode() not in start:
-            raise InputError(f"{path} exists and is not from an earlier check. Choose another name, or remove it.")
-
-
-def write_junit(acceptance: Acceptance, path: Path) -> None:
-    """An undecided check is an error, since a CI server shows a skipped one as green."""
-    counts = Counter(outcome.verdict for outcome in acceptance.outcomes)
-    totals = {"tests": str(counts.total()), "failures": str(counts[FAILED]), "errors": str(counts[UNDECIDED])}
-    root = ElementTree.Element("testsuites", {"name": _SUITE, **totals})
-    suite = ElementTree.SubElement(root, "testsuite", {"name": printable(acceptance.contract.path.name), **totals})
+def test_cases(acceptance: Acceptance) -> list[TestCase]:
+    cases = []
     for outcome, (_, _, _, value, margin, place) in zip(acceptance.outcomes, summary(acceptance).rows, strict=True):
-        case = ElementTree.SubElement(suite, "testcase", classname="perjoule.check", name=outcome.title)
-        if found := lines(outcome):
-            tag = "failure" if outcome.verdict == FAILED else "error"
-            ElementTree.SubElement(case, tag, type=outcome.verdict, message=found[0]).text = "\n".join(found)
-        if value:
-            ElementTree.SubElement(case, "system-out").text = f"The worst is {value} (margin {margin}), on {place}."
-    ElementTree.SubElement(suite, "system-out").text = "\n".join([*remarks(acceptance), *node_lines(acceptance)])
-    ElementTree.indent(root)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_text(path, f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n')
+        output = f"The worst is {value} (margin {margin}), on {place}." if value else ""
+        cases.append(TestCase(outcome.title, outcome.findings, lines(outcome), output))
+    return cases

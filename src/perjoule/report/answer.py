@@ -7,34 +7,44 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from perjoule.analysis.comparison import other_work
+from perjoule.analysis.comparison import BETTER, IMPORTED, NEEDS_REPEATS, NOISE, Referee, other_work
 from perjoule.analysis.costs import Tariff, amount
-from perjoule.analysis.repeats import RunGroup, Work, gain
+from perjoule.analysis.repeats import RunGroup, Work
+from perjoule.analysis.roles import altered_code
+from perjoule.analysis.scopes import covers
 from perjoule.core.metrics import LOWER, Metric
 from perjoule.energy.channel import MEASURED
 from perjoule.report.wording import counted, energy_words, listed, margin, number, with_margin
 
+NOT_RANKED = "not ranked"
 _MOST_APART = 6  # cards of machines that share no size
+_CERTAINTY = {
+    BETTER: "the lead is beyond the noise",
+    NOISE: "the lead is inside the noise",
+    NEEDS_REPEATS: "repeats would tell whether that is noise",
+    IMPORTED: "imported rows get no verdict",
+}
 
 
 class Card(NamedTuple):
     heading: str
-    value: str
-    margin: str
-    unit: str
-    setting: str
+    setting: str  # or NOT_RANKED
+    machine: str
     remarks: list[str]
+    value: str = ""
+    margin: str = ""
+    unit: str = ""
     kind: str = MEASURED
-    machine: str = ""
 
     def __str__(self) -> str:
+        heading = self.heading if self.kind == MEASURED else f"{self.heading} ({self.kind})"
         figure = " ".join(filter(None, (self.value, self.margin, self.unit)))
-        kind = "" if self.kind == MEASURED else f" ({self.kind})"
-        return f"{self.heading}{kind}: {self.setting}, with {figure}. {' '.join(self.remarks)}".strip()
+        answer = f"{self.setting}, with {figure}" if figure else self.setting
+        return f"{heading}: {answer}. {' '.join(self.remarks)}".strip()
 
 
 def by_energy_basis(settings: Sequence[RunGroup]) -> list[list[RunGroup]]:
-    """Groups inside which energy can be ranked, measurements first."""
+    """Groups the settings whose energy can share a chart, measurements first."""
     groups: dict[Any, list[RunGroup]] = defaultdict(list)
     for setting in settings:
         if setting.values(setting.work.efficiency):
@@ -43,12 +53,18 @@ def by_energy_basis(settings: Sequence[RunGroup]) -> list[list[RunGroup]]:
 
 
 def ranked(settings: Sequence[RunGroup], metric: Metric) -> list[RunGroup]:
-    """The best first."""
-    return sorted(settings, key=lambda setting: fmean(setting.values(metric)), reverse=metric.better != LOWER)
+    """Returns the settings that can be judged, the best first."""
+    judged = [setting for setting in settings if setting.trust(metric).judged]
+    return sorted(judged, key=lambda setting: fmean(setting.values(metric)), reverse=metric.better != LOWER)
+
+
+def ranked_first(settings: Sequence[RunGroup], metric: Metric) -> list[RunGroup]:
+    """Returns all settings. Those that cannot be judged come last, as they were."""
+    return ranked(settings, metric) + [setting for setting in settings if not setting.trust(metric).judged]
 
 
 def own_rankings(settings: Sequence[RunGroup]) -> dict[Metric, list[RunGroup]]:
-    """A workload's own metrics, each with the settings that have it, if those share their data and their target."""
+    """Returns a workload's own metrics, each with the settings that have it, if those share their data and target."""
     metrics = dict.fromkeys(metric for setting in settings for metric in setting.judged[2:] if not metric.needs_energy)
     having = {metric: [setting for setting in settings if setting.values(metric)] for metric in metrics}
     return {
@@ -58,11 +74,16 @@ def own_rankings(settings: Sequence[RunGroup]) -> dict[Metric, list[RunGroup]]:
     }
 
 
-def cheapest_first(settings: Sequence[RunGroup], tariff: Tariff) -> list[RunGroup]:
-    """Those that have a cost to own."""
-    totals = {setting: tariff.of(setting).get("cost_to_own") for setting in settings if tariff.ownership}
-    known = {setting: total.value for setting, total in totals.items() if total}
+def cheapest_first(settings: Sequence[RunGroup], tariff: Tariff, name: str) -> list[RunGroup]:
+    """Returns the settings that have sound energy and that figure in their bill, the lowest first."""
+    billed = (setting for setting in settings if tariff.given and tariff.metering(setting))
+    known = {setting: figure.value for setting in billed if (figure := tariff.of(setting).get(name))}
     return sorted(known, key=known.__getitem__)
+
+
+def billed_scope(setting: RunGroup, tariff: Tariff) -> str:
+    metering = tariff.metering(setting)
+    return metering.scope if metering else ""
 
 
 def _machines(settings: Sequence[RunGroup]) -> list[str]:
@@ -70,115 +91,157 @@ def _machines(settings: Sequence[RunGroup]) -> list[str]:
 
 
 def _alike(settings: Sequence[RunGroup]) -> list[RunGroup]:
-    """The settings on which the most machines meet: the same work if there is one, and always as many devices."""
+    """Returns the settings on which the most machines meet: the same work if there is one, and as many devices."""
     groups: dict[tuple[Any, ...], list[RunGroup]] = defaultdict(list)
-    for setting in ranked(settings, settings[0].work.rate):
+    for setting in ranked_first(settings, settings[0].work.rate):
         work = tuple(map(setting.traits.get, ("precision", "global_batch_size", *setting.runs[0].own_work)))
         for key in (work, ()):
             groups[setting.traits["devices"], key].append(setting)
     return groups[max(groups, key=lambda key: (len(_machines(groups[key])), bool(key[1]), key[0]))]
 
 
-def cards(settings: Sequence[RunGroup], tariff: Tariff) -> list[Card]:
-    """For the settings of one work. Machines are ranked only at one size."""
+def cards(settings: Sequence[RunGroup], tariff: Tariff, referee: Referee) -> list[Card]:
+    """Returns those for the settings of one work. Machines are ranked only at one size."""
+    settings = [setting for setting in settings if not setting.replaced] or settings
     machines = _machines(settings)
     if len(machines) == 1:
-        return _cards(settings, tariff)
+        return _cards(settings, tariff, referee)
     alike = _alike(settings)
-    met, devices = _machines(alike), alike[0].traits["devices"]
+    met, work = _machines(alike), alike[0].work
     if len(met) == 1:
-        each = ([setting for setting in settings if setting.machine == machine] for machine in machines[:_MOST_APART])
-        fastest = (_best(own, own[0].work.rate, "Throughput") for own in each)
-        remark = "No other system ran on as many devices, so it is not ranked."
-        return [card._replace(remarks=[*card.remarks, remark], kind=_kind(card, alike[0].work)) for card in fastest]
-    first, *others = _cards(alike, tariff, f" on {counted(devices, 'device')}" * (len(alike) < len(settings)))
+        found = []
+        for machine in machines[:_MOST_APART]:
+            card = _best([s for s in settings if s.machine == machine], work.rate, referee, "Throughput", "Throughput")
+            card.remarks.append("No other system ran on as many devices, so it is not ranked.")
+            found.append(card._replace(kind=_kind(card, work)))
+        return found
+    where = f" on {counted(alike[0].traits['devices'], 'device')}" if len(alike) < len(settings) else ""
+    first, *others = _cards(alike, tariff, referee, where)
     if absent := listed(machine for machine in machines if machine not in met):
         first.remarks.append(f"Not ranked, for lack of such a run: {absent}.")
     return [first, *others]
 
 
-def _cards(settings: Sequence[RunGroup], tariff: Tariff, where: str = "") -> list[Card]:
-    work, several = settings[0].work, len(settings) > 1
-    size = ranked(settings, work.rate)[0].traits["devices"]
-    same_size = [setting for setting in settings if setting.traits["devices"] == size]
-    other_sizes = [setting for setting in settings if setting.traits["devices"] != size]
-    found = [_best(same_size, work.rate, f"Fastest{where}" if several else "Throughput", other_sizes)]
+def _cards(settings: Sequence[RunGroup], tariff: Tariff, referee: Referee, where: str = "") -> list[Card]:
+    work = settings[0].work
+    found = [_best(settings, work.rate, referee, "Throughput", f"Fastest{where}")]
     for metric, group in own_rankings(settings).items():
-        best_of = (", lowest" if metric.better == LOWER else ", highest") * (len(group) > 1)
-        found.append(_best(group, metric, metric.title + best_of + where))
-    if groups := by_energy_basis(settings):
-        found += _energy_cards(groups[0], len(settings), tariff, where)
+        best = "lowest" if metric.better == LOWER else "highest"
+        found.append(_best(group, metric, referee, metric.title + where, f"{metric.title}, {best}{where}"))
+    if by_energy_basis(settings):
+        found += _energy_cards(settings, tariff, referee, where)
     return [card._replace(kind=_kind(card, work)) for card in found]
 
 
 def _kind(card: Card, work: Work) -> str:
-    return ", ".join(["imported", *[card.kind] * (card.kind != MEASURED)]) if work.imported_from else card.kind
+    if not work.imported_from:
+        return card.kind
+    return "imported" if card.kind == MEASURED else f"imported, {card.kind}"
 
 
-def _energy_cards(group: Sequence[RunGroup], of: int, tariff: Tariff, where: str) -> Iterator[Card]:
-    work = group[0].work
-    best = ranked(group, work.efficiency)[0]
-    assert best.energy
-    kind = best.energy.kind
-    card = _best(group, work.efficiency, f"Most efficient{where}" if len(group) > 1 else "Efficiency")
-    source = energy_words([best])
-    remarks = [*card.remarks, f"{source[0].upper()}{source[1:]}."]
-    if len(group) < of:
-        remarks.append(f"Only {len(group)} of {of} settings have energy that can be ranked with this.")
-    yield card._replace(remarks=remarks, kind=kind)
+def _energy_cards(settings: Sequence[RunGroup], tariff: Tariff, referee: Referee, where: str) -> Iterator[Card]:
+    work = settings[0].work
+    card = _best(settings, work.efficiency, referee, "Efficiency", f"Most efficient{where}")
+    shown = ranked(settings, work.efficiency)[:1] or by_energy_basis(settings)[0]
+    source = energy_words(shown)
+    card.remarks.append(f"{source[0].upper()}{source[1:]}.")
+    yield card._replace(kind=shown[0].energy.kind if shown[0].energy else MEASURED)
 
-    costs, money = tariff.of(best), tariff.currency or "in the price's currency"
-    units = {"cost": money, "co2_kg": "kg CO2", "facility_kwh": "kWh"}
-    scope = f"Energy scope: {best.energy.scope}."
-    if known := [name for name in units if name in costs]:
-        first, *others = known
-        remarks = [" and ".join(f"{number(costs[name].value)} {units[name]}" for name in others) + "."] * bool(others)
-        figure = number(costs[first].value), margin(costs[first]), units[first]
-        heading = f"Electricity{where}{',' * bool(where)} per {amount(work)[1]}"
-        yield Card(heading, *figure, best.label, [*remarks, tariff.assumptions, scope], kind, best.machine)
-    if priced := cheapest_first(group, tariff):
-        best, bill = priced[0], tariff.of(priced[0])
-        total = bill["cost_to_own"]
-        remarks = [f"Purchase {number(bill['purchase'].value)} and electricity {number(bill['cost'].value)}."]
+    per, money = amount(work)[1], tariff.currency or "in the price's currency"
+    if billed := cheapest_first(settings, tariff, "facility_kwh"):
+        heading = f"Electricity{where}, per {per}" if where else f"Electricity per {per}"
+        units = {"cost": money, "co2_kg": "kg CO2", "facility_kwh": "kWh"}
+        bill = tariff.of(billed[0])
+        first, *others = (name for name in units if name in bill)
+        remarks = [tariff.assumptions, f"Energy scope: {billed_scope(billed[0], tariff)}."]
+        if others:
+            figures = (f"{_bound(billed[0], tariff, name)}{number(bill[name].value)} {units[name]}" for name in others)
+            remarks.insert(0, f"That is {' and '.join(figures)}.")
+        yield _bill_card(heading, billed, tariff, referee, first, units[first], remarks)
+    if priced := cheapest_first(settings, tariff, "cost_to_own"):
+        bill = tariff.of(priced[0])
+        electricity = _bound(priced[0], tariff, "cost") + number(bill["cost"].value)
+        remarks = [f"Purchase {number(bill['purchase'].value)} and electricity {electricity}."]
         for rival in _rivals(priced)[:1]:
             dearer = tariff.of(rival)["cost_to_own"]
-            overlap = "; the intervals overlap" * bool(total.high and dearer.low and dearer.low <= total.high)
-            remarks.append(f"The next ({rival.label}) costs {with_margin(dearer)}{overlap}.")
-        remarks += [f"Not reliable: {warning}."] if (warning := best.warning(work.efficiency)) else []
-        heading = f"{'Cheapest' if len(priced) > 1 else 'Cost'} to own{where}, per {amount(work)[1]}"
-        yield Card(heading, number(total.value), margin(total), money, best.label, remarks, kind, best.machine)
+            text = f"The next ({rival.label}) costs {_bound(rival, tariff, 'cost')}{with_margin(dearer)}"
+            if dearer.low and dearer.low <= bill["cost_to_own"].highest:
+                text += "; the intervals overlap"
+            remarks.append(f"{text}.")
+        heading = f"{'Cheapest' if len(priced) > 1 else 'Cost'} to own{where}, per {per}"
+        yield _bill_card(heading, priced, tariff, referee, "cost_to_own", money, remarks)
+
+
+def _bound(setting: RunGroup, tariff: Tariff, name: str) -> str:
+    metering = tariff.metering(setting)
+    return metering.bound(name) if metering else ""
+
+
+def _bill_card(
+    heading: str, ordered: list[RunGroup], tariff: Tariff, referee: Referee, name: str, unit: str, remarks: list[str]
+) -> Card:
+    best = ordered[0]
+    if why := _no_winner(ordered, [billed_scope(setting, tariff) for setting in ordered], referee):
+        return Card(heading, NOT_RANKED, best.machine, [why])
+    figure = tariff.of(best)[name]
+    value = _bound(best, tariff, name) + number(figure.value)
+    return Card(heading, best.label, best.machine, remarks, value, margin(figure), unit)
+
+
+def _no_winner(ordered: Sequence[RunGroup], scopes: Sequence[str], referee: Referee) -> str | None:
+    """Says why the first of these is not known to be the best. `scopes` are their energy's, where that counts."""
+    if reason := altered_code((run for setting in ordered for run in setting.runs), referee.allow):
+        return f"Undecided, since {reason}."
+    for setting, scope in zip(ordered, scopes, strict=False):
+        if not covers(scopes[0], scope):
+            return (
+                f"Undecided: {ordered[0].label} leads, but its energy covers only the {scopes[0]}, and that of "
+                f"{setting.label} the {scope}."
+            )
+    return None
 
 
 def _rivals(ordered: Sequence[RunGroup]) -> Sequence[RunGroup]:
-    """Of the first: those of other machines, if there are any."""
+    """Returns those of the first: the settings of other machines, if there are any."""
     return [setting for setting in ordered if setting.machine != ordered[0].machine] or ordered[1:]
 
 
-def _best(settings: Sequence[RunGroup], metric: Metric, heading: str, beaten: Sequence[RunGroup] = ()) -> Card:
-    """`beaten`: settings that rank lower, and are too unlike for a lead to be given."""
+def _best(settings: Sequence[RunGroup], metric: Metric, referee: Referee, plain: str, superlative: str) -> Card:
+    """Returns the card of the best setting. Its heading is the superlative only if it was ranked against another."""
     ordered = ranked(settings, metric)
-    first, rivals = ordered[0], _rivals(ordered)
-    mean = first.mean(metric)
+    doubted = [f"{s.label}, since {s.trust(metric).reason}" for s in settings if not s.trust(metric).judged]
+    not_ranked = [f"Cannot be judged: {listed(doubted, 2, '; ')}."] if doubted else []
+    if not ordered and len(settings) > 1:
+        return Card(plain, NOT_RANKED, settings[0].machine, not_ranked)
+    scopes = [setting.energy.scope for setting in ordered if setting.energy and metric.needs_energy]
+    if why := _no_winner(ordered, scopes, referee):
+        return Card(plain, NOT_RANKED, ordered[0].machine, [why])
+    first = (ordered or settings)[0]
+    mean, runs = first.mean(metric), len(first.values(metric))
     assert mean
-    runs = len(first.values(metric))
     remarks = [f"Mean of {runs:,} runs." if runs > 1 else "One run, so the noise is unknown."]
-    if rivals:
-        leads = [gain(metric, rival, first) for rival in rivals]
-        gap = f"{leads[0].value:.2f} times as good as" if leads[0].value >= 2 else f"{leads[0].value - 1:.1%} ahead of"
-        if first.imported_from:
-            certainty = "imported rows get no verdict"
-        elif leads[0].low is None:
-            certainty = "repeats would tell whether that is noise"
-        else:
-            clear = all(lead.low is None or lead.low > 1 for lead in leads)
-            certainty = f"the lead is {'beyond' if clear else 'inside'} the noise"
-        remarks.append(f"{gap} the next ({rivals[0].label}); {certainty}.")
-    usual = ("precision", "global_batch_size") if len(_machines(settings)) > 1 else ()
-    varying = [name for name in usual if len({setting.traits.get(name) for setting in settings}) > 1]
-    if unlike := [*varying, *other_work(settings)]:
+    if first.changes:
+        remarks.append(f"They are those since {first.changes[0]}.")
+    # A lead in speed over fewer devices says nothing.
+    peers = [s for s in ordered if metric != first.work.rate or s.traits["devices"] == first.traits["devices"]]
+    if rivals := _rivals(peers):
+        remarks.append(_lead(first, rivals[0], metric, referee))
+    usual = ("precision", "global_batch_size") if len(_machines(peers)) > 1 else ()
+    varying = [name for name in usual if len({setting.traits.get(name) for setting in peers}) > 1]
+    if unlike := [*varying, *other_work(peers)]:
         remarks.append(f"The settings do not do the same work: they differ in {listed(unlike)}.")
-    if warning := first.warning(metric):
-        remarks.append(f"Not reliable: {warning}.")
-    elif unsteady := sum(rival.throughput.unsteady for rival in (*rivals, *beaten)):
-        remarks.append(f"The window was not steady in {unsteady} of the others, so the ranking is not reliable.")
-    return Card(heading, number(mean.value), margin(mean), metric.unit, first.label, remarks, machine=first.machine)
+    if not ordered:
+        not_ranked = [f"It decides nothing, since {first.trust(metric).reason}."]
+    heading = superlative if len(ordered) > 1 else plain
+    return Card(
+        heading, first.label, first.machine, remarks + not_ranked, number(mean.value), margin(mean), metric.unit
+    )
+
+
+def _lead(first: RunGroup, rival: RunGroup, metric: Metric, referee: Referee) -> str:
+    contrast = referee.contrast(rival, first, metric)
+    if not contrast.gain:
+        return f"It leads the next ({rival.label}), with no ratio: {contrast.reason}."
+    ratio = contrast.gain.value
+    gap = f"{ratio:.2f} times as good as" if ratio >= 2 else f"{ratio - 1:.1%} ahead of"
+    return f"{gap} the next ({rival.label}); {_CERTAINTY[contrast.verdict]}."

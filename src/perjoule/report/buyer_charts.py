@@ -10,8 +10,6 @@ from matplotlib.patches import Patch
 
 from perjoule.analysis.costs import Tariff, amount
 from perjoule.analysis.repeats import RunGroup
-from perjoule.energy.channel import MEASURED
-from perjoule.report.answer import cheapest_first
 from perjoule.report.canvas import MARKERS, MUTED, Legend, Picture, shortened
 from perjoule.report.charts import MOST_BARS, ROW, device_axis, error_bar, label_rows, only, subtitle_of
 from perjoule.report.side_by_side import fastest_at_each_size, per_device
@@ -43,14 +41,11 @@ def throughput_per_device(settings: Sequence[RunGroup], colours: dict[str, str])
     return Picture("per_device", "Throughput per device", subtitle_of(settings, *remarks, energy=False), draw)
 
 
-def cost_to_own(settings: Sequence[RunGroup], tariff: Tariff, colours: dict[str, str]) -> Picture | None:
-    """For settings whose energy can be ranked."""
-    priced = cheapest_first(settings, tariff)
+def cost_to_own(priced: Sequence[RunGroup], tariff: Tariff, colours: dict[str, str]) -> Picture:
+    """Draws settings whose energy has one scope, the cheapest first."""
     bills = {setting: tariff.of(setting) for setting in priced[:MOST_BARS]}
-    if not bills:
-        return None
-    per, energy = amount(priced[0].work)[1], priced[0].energy
-    kind = energy.kind if energy else MEASURED
+    per, metering = amount(priced[0].work)[1], tariff.metering(priced[0])
+    assert metering
 
     def draw(axes: Axes) -> Legend:
         longest = max(bill["cost_to_own"].value for bill in bills.values()) or 1
@@ -63,6 +58,6 @@ def cost_to_own(settings: Sequence[RunGroup], tariff: Tariff, colours: dict[str,
         axes.set(xlim=(0, longest * 1.2), xlabel=shortened(f"{tariff.currency or 'Cost'} per {per}", 60))
         return [(Patch(color=MUTED), "purchase"), (Patch(color=MUTED, alpha=_FAINT, linewidth=0), "electricity")]
 
-    title = "Cost to own" + f" (energy {kind})" * (kind != MEASURED)
-    subtitle = subtitle_of(list(bills), only(len(bills), len(priced), "cheapest"))
+    title = f"Cost to own, {metering.bound('cost_to_own')}".rstrip(", ")
+    subtitle = subtitle_of(list(bills), f"Billed scope: {metering.scope}.", only(len(bills), len(priced), "cheapest"))
     return Picture("cost_to_own", title, subtitle, draw, ROW * len(bills) + 0.1)

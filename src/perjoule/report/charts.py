@@ -18,7 +18,7 @@ from perjoule.core.metrics import Metric
 from perjoule.core.statistics import Estimate, pareto_front
 from perjoule.core.study_record import Chart
 from perjoule.energy.channel import MEASURED
-from perjoule.report.answer import ranked
+from perjoule.report.answer import ranked_first
 from perjoule.report.canvas import COLOURS, INK, MARKERS, MUTED, Legend, Picture, shortened, tick
 from perjoule.report.power import MOST_DEVICES, PowerTrace
 from perjoule.report.wording import counted, energy_words, hardware_words, with_margin
@@ -34,7 +34,7 @@ _DASHES = ("-", "--", ":", "-.")
 def subtitle_of(settings: Sequence[RunGroup], *remarks: str, energy: bool = True) -> str:
     parts = [settings[0].work.title, hardware_words(settings), *([energy_words(settings)] if energy else [])]
     unsteady = sum(setting.throughput.unsteady for setting in settings)
-    warning = f"The window was not steady in {counted(unsteady, 'setting')}." * bool(unsteady)
+    warning = f"The window was not steady in {counted(unsteady, 'setting')}." if unsteady else ""
     return " ".join([f"{'; '.join(parts)}.", *filter(None, (*remarks, warning))])
 
 
@@ -67,9 +67,14 @@ def device_axis(axes: Axes, settings: Sequence[RunGroup]) -> None:
     axes.xaxis.set_minor_locator(NullLocator())
 
 
+def _bar_label(setting: RunGroup, metric: Metric) -> str:
+    label = f"{setting.label} (n = {len(setting.values(metric))})"
+    return label if setting.trust(metric).judged else f"Not ranked: {label}"
+
+
 def bars(settings: Sequence[RunGroup], metric: Metric, colours: dict[str, str]) -> Picture:
     work, energy = settings[0].work, metric.needs_energy
-    best = [(setting, mean) for setting in ranked(settings, metric)[:MOST_BARS] if (mean := setting.mean(metric))]
+    best = [(setting, mean) for setting in ranked_first(settings, metric)[:MOST_BARS] if (mean := setting.mean(metric))]
     kind = settings[0].energy.kind if energy and settings[0].energy else MEASURED
 
     def draw(axes: Axes) -> Legend:
@@ -77,22 +82,19 @@ def bars(settings: Sequence[RunGroup], metric: Metric, colours: dict[str, str]) 
         longest = min(max(mean.high or mean.value for _, mean in best), 1.6 * max(mean.value for _, mean in best))
         for row, (setting, mean) in enumerate(best):
             colour = colours[setting.machine]
-            hatch = None if kind == MEASURED else "///"
+            hatch = None if setting.trust(metric).judged else "///"
             axes.barh(row, mean.value, 0.44, color=colour, alpha=0.85, hatch=hatch, edgecolor="white", linewidth=0)
             end = min(mean.high or mean.value, longest)
             if mean.low is not None:
-                start = max(mean.low, 0)
-                axes.plot([start, end], [row, row], color=INK, marker="|", markersize=7, linewidth=1.1)
+                axes.plot([mean.low, end], [row, row], color=INK, marker="|", markersize=7, linewidth=1.1)
                 if end != mean.high:
                     axes.plot(end, row, color=INK, marker=">", markersize=6)
             axes.text(end + longest * 0.03, row, with_margin(mean), va="center", size=8.5)
-        label_rows(
-            axes, (f"{'Unsteady: ' * s.throughput.unsteady}{s.label} (n = {len(s.values(metric))})" for s, _ in best)
-        )
+        label_rows(axes, (_bar_label(setting, metric) for setting, _ in best))
         axes.set(xlim=(0, longest * 1.36), xlabel=shortened(metric.title, 60))
         return []
 
-    intervals = "Mean and 95% interval." if any(mean.high for _, mean in best) else "Single runs."
+    intervals = "Mean and 95% interval." if any(mean.high for _, mean in best) else "No interval."
     subtitle = subtitle_of([s for s, _ in best], intervals, only(len(best), len(settings), "best"), energy=energy)
     name, title = {
         work.rate: ("throughput", "Throughput"),
@@ -122,7 +124,10 @@ def scaling(series: Sequence[ScalingSeries], colours: dict[str, str]) -> Picture
         return legend
 
     remark = "Throughput per device, against the fewest devices."
-    remark += " A baseline leaves out runs that failed." * any(each.lost for each in shown)
+    if any(each.lost for each in shown):
+        remark += " A baseline leaves out runs that failed."
+    if not all(setting.trust(setting.work.rate).judged for setting in settings):
+        remark += " Some sizes cannot be judged."
     subtitle = subtitle_of(settings, remark, only(len(shown), len(series), "longest"), energy=False)
     return Picture("scaling", "Scaling efficiency", subtitle, draw)
 

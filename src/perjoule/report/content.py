@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from perjoule.analysis.acceptance import accept
+from perjoule.analysis.comparison import Referee
 from perjoule.analysis.contract import Contract
 from perjoule.analysis.costs import Tariff, left_out
 from perjoule.analysis.description import printable
 from perjoule.analysis.labels import phrase
-from perjoule.analysis.outliers import outliers
 from perjoule.analysis.repeats import RunGroup, Work, by_work
+from perjoule.analysis.roles import Role, check_allowed, names_of
 from perjoule.analysis.run import StoredRun
 from perjoule.analysis.scaling import ScalingSeries, efficiency_table, mixtures, scaling_series
 from perjoule.analysis.sets import Sets
@@ -21,12 +22,12 @@ from perjoule.analysis.summary import energy_label, full_names, throughput_label
 from perjoule.core.errors import InputError
 from perjoule.core.hostlist import compress
 from perjoule.core.metrics import Metric
-from perjoule.core.run_folder import COMPILED, OK
+from perjoule.core.run_folder import COMPILED
 from perjoule.core.statistics import Estimate
 from perjoule.core.study_record import Cell, Table
 from perjoule.energy.channel import MEASURED
 from perjoule.energy.quality import POOR
-from perjoule.report.answer import Card, cards, ranked
+from perjoule.report.answer import Card, cards, ranked_first
 from perjoule.report.bills import electricity_table, ownership_table
 from perjoule.report.side_by_side import Versus, against_the_first, per_device_table
 from perjoule.report.watch import Watch
@@ -40,8 +41,10 @@ _Row = tuple[str, ...]
 def _asked_for(run: StoredRun) -> str:
     names = ("global_batch_size", "batch_size", *run.own_work)
     parts = [phrase(name, run.traits[name]) for name in names if run.traits.get(name)]
-    hardware = f"{run.set_name}: " * bool(run.set_name) + f"{run.traits['devices']} x {run.traits['system']}"
-    return ", ".join([run.description.title, hardware, *parts, *["imported"] * bool(run.imported_from)])
+    hardware = f"{run.set_name}: {run.traits['devices']} x {run.traits['system']}".removeprefix(": ")
+    if run.imported_from:
+        parts.append("imported")
+    return ", ".join([run.description.title, hardware, *parts])
 
 
 def _figures(setting: RunGroup, run: StoredRun) -> dict[str, Cell]:
@@ -59,8 +62,13 @@ def _energy_quality(setting: RunGroup) -> Iterator[_Row]:
 
 def _provenance(setting: RunGroup) -> Iterator[_Row]:
     for run in setting.runs:
-        software = "; ".join(f"{name} {value}" for name, value in run.provenance.items())
+        code = [phrase(name, run.traits[name]) for name in sorted(names_of(Role.CODE)) if run.traits.get(name)]
+        software = "; ".join([*(f"{name} {value}" for name, value in run.provenance.items()), *code])
         yield run.traits["device_name"], software, listed((run.dataset, run.traits["data"]), separator=" ")
+
+
+def _attempted(setting: RunGroup) -> list[Metric]:
+    return [metric for metric in setting.judged if setting.attempted(metric)]
 
 
 def _text(estimate: Estimate | None) -> str | None:
@@ -74,18 +82,12 @@ class Section:
     work: Work
     settings: list[RunGroup]
     tariff: Tariff
+    referee: Referee
     failed: list[StoredRun] = field(default_factory=list)
-    pooled: dict[RunGroup, dict[Metric, str]] = field(default_factory=dict)  # the changes that a mean spans
 
     @cached_property
     def cards(self) -> list[Card]:
-        changed = {s.label: self.pooled[s] for s in self.settings if s in self.pooled}
-        found = cards(self.settings, self.tariff)
-        for card in found:
-            if changes := changed.get(card.setting):
-                own = [text for metric, text in changes.items() if metric.unit == card.unit]
-                card.remarks.insert(0, f"The mean spans a change: {[*own, *changes.values()][0]}.")
-        return found
+        return cards(self.settings, self.tariff, self.referee)
 
     @cached_property
     def scaling(self) -> list[ScalingSeries]:
@@ -114,7 +116,8 @@ class Section:
                     "Reached target": setting.target and setting.reached,
                     "Energy": energy_label(setting) or "unknown",
                     "Throughput": throughput_label(setting),
-                    "Over time": "changed" * (setting in self.pooled),
+                    "Over time": "since a change" if setting.changes else "",
+                    "Cannot be judged": listed(setting.trust(metric).code for metric in _attempted(setting)),
                 }
                 for setting in self.settings
             ),
@@ -139,10 +142,11 @@ class Report:
         found = sets.found
         if not found.runs and not found.studies and not found.imported:
             raise InputError(f"there is nothing to report. {[*found.disputed, *found.skipped][0]}")
-        acceptance = contract and accept(contract, found, latest)
+        check_allowed(allow, (*found.runs, *found.imported))
+        acceptance = contract and accept(contract, found, latest, allow)
         if acceptance and latest:  # what the verdict sets aside is in no mean either
-            old = set(map(id, acceptance.superseded))
-            found = replace(found, runs=[run for run in found.runs if id(run) not in old])
+            old = {run.folder for run in acceptance.superseded}
+            found = replace(found, runs=[run for run in found.runs if run.folder not in old])
             sets = replace(sets, found=found)
         self.sets, self.found, self.tariff = sets, found, tariff
         self.settings = sets.settings
@@ -150,15 +154,20 @@ class Report:
         if tariff.ownership:
             tariff.ownership.check_names(self.settings)
         self.names = full_names(self.settings)
-        self.failed = [run for run in (*found.runs, *found.imported) if run.status not in (OK, COMPILED)]
+        self.failed = found.lost
         self.versus: list[Versus] = against_the_first(sets.names, self.settings, allow) if sets.names else []
+        referee = Referee(self.settings, allow)
         self.sections = [
-            Section(work, ranked(group, work.rate), tariff, self.failed, self.watch.pooled)
+            Section(work, ranked_first(group, work.rate), tariff, referee, self.failed)
             for work, group in by_work(self.settings).items()
         ]
         self.sections.sort(key=lambda s: (bool(s.work.imported_from), -sum(len(each.runs) for each in s.settings)))
         self.measured = [setting for setting in self.settings if not setting.imported_from]
-        self.outliers = outliers(self.measured)
+        self.suspects = self.watch.suspects
+
+    def name_of(self, setting: RunGroup) -> str:
+        """Returns a setting's label, with its model where there are several."""
+        return f"{setting.work.title}, {setting.label}" if len(self.sections) > 1 else setting.label
 
     @property
     def machines(self) -> list[str]:
@@ -172,15 +181,22 @@ class Report:
 
     @property
     def extent(self) -> str:
-        runs = sum(len(setting.runs) for setting in self.measured)
-        parts = [f"{counted(runs, 'finished run')} of {counted(len(self.measured), 'setting')}"] * bool(self.found.runs)
-        parts += [counted(len(self.found.imported), "imported row")] * bool(self.found.imported)
-        compiled = sum(run.status == COMPILED for run in self.found.runs)
-        parts += [f"{counted(compiled, 'run')} that only compiled"] * bool(compiled)
-        parts += [counted(len(self.found.studies), "study")] * bool(self.found.studies)
-        checked = " The runs' figures were recomputed from their raw samples." * self.found.recomputed
-        sets = f", in {len(self.sets.names)} sets" * (len(self.sets.names) > 1)
-        return f"{' and '.join(parts)}{sets}.{checked}"
+        runs = sum(len(setting.runs) + len(setting.earlier) for setting in self.measured)
+        parts = []
+        if self.found.runs:
+            parts.append(f"{counted(runs, 'finished run')} of {counted(len(self.measured), 'setting')}")
+        if self.found.imported:
+            parts.append(counted(len(self.found.imported), "imported row"))
+        if compiled := sum(run.status == COMPILED for run in self.found.runs):
+            parts.append(f"{counted(compiled, 'run')} that only compiled")
+        if self.found.studies:
+            parts.append(counted(len(self.found.studies), "study"))
+        text = " and ".join(parts)
+        if len(self.sets.names) > 1:
+            text += f", in {len(self.sets.names)} sets"
+        if self.found.recomputed:
+            text += ". The runs' figures were recomputed from their raw samples"
+        return f"{text}."
 
     @property
     def warnings(self) -> list[str]:
@@ -193,16 +209,17 @@ class Report:
             found.append(f"{counted(len(self.failed), 'run')} did not succeed: {statuses}.")
         if self.found.skipped:
             found.append(f"Skipped as damaged or unfinished: {counted(len(self.found.skipped), 'folder')}.")
-        if self.outliers:
-            devices = {(outlier.host, outlier.device) for outlier in self.outliers}
-            hosts = listed(outlier.host for outlier in self.outliers)
+        if self.suspects:
+            devices = {(suspect.host, suspect.device) for suspect in self.suspects}
+            hosts = listed(suspect.host for suspect in self.suspects)
             found.append(f"Slower or hungrier than its peers: {counted(len(devices), 'device')}, on {hosts}.")
-        if others := self.watch.suspects - {outlier.host for outlier in self.outliers}:
+        if others := self.watch.outlying_hosts - {suspect.host for suspect in self.suspects}:
             found.append(f"The means include nodes that stand out: {compress(others)}. See Every node.")
         finished = [run for setting in self.settings for run in setting.runs]
         if unsteady := [run.throughput for run in finished if run.throughput.unsteady]:
             codes = listed(reason.code for throughput in unsteady for reason in throughput.reasons)
             found.append(f"The window was not steady in {counted(len(unsteady), 'run')} ({codes}). Repeat such runs.")
+        found += [f"{run.misdated[0].upper()}{run.misdated[1:]}." for run in finished if run.misdated][:3]
         if partial := sum(run.partial_energy for run in finished):
             found.append(f"The energy total is incomplete in {counted(partial, 'run')}, and is left out.")
         found += mixtures(self.settings)[:3]
@@ -221,21 +238,24 @@ class Report:
     def _on_sets(self) -> Iterator[str]:
         present = {setting.set_name for setting in self.settings}
         yield from (f"{name} has no finished run." for name in self.sets.names if name not in present)
+        yield from self.sets.lacking
         for origin in dict.fromkeys(run.imported_from for run in self.found.imported):
             method = listed(
                 (n for run in self.found.imported if run.imported_from == origin for n in run.notes), 9, "; "
             )
             yield f"Rows imported from {origin} get ratios and no verdict: {method}."
         if owned := self.tariff.ownership:
-            yield f"{owned.assumptions} {left_out(self.settings)}"
-            if unpriced := listed(s.machine for s in self.settings if "purchase" not in self.tariff.of(s)):
+            yield f"{owned.assumptions} {left_out(self.settings, self.tariff)}"
+            if unpriced := listed(
+                s.machine for s in self.settings if owned.node_price(s) is None or not s.traits["nodes"]
+            ):
                 yield f"No cost to own is given for {unpriced}, for lack of a --node-price or of a count of nodes."
 
     @property
     def problems(self) -> list[Table]:
         sharing = defaultdict(list)
-        for outlier in self.outliers:
-            sharing[outlier.host, outlier.finding, self.names[outlier.setting]].append(outlier.device)
+        for suspect in self.suspects:
+            sharing[suspect.host, suspect.finding, self.name_of(suspect.setting)].append(suspect.device)
         devices: list[dict[str, Cell]] = [
             {"Host": host, "Finding": finding, "Devices": listed(own, 8), "Setting": name}
             for (host, finding, name), own in sharing.items()
@@ -300,6 +320,6 @@ class Report:
                     "Folder": printable(run.folder),
                 }
                 for setting in self.settings
-                for run in setting.runs
+                for run in (*setting.earlier, *setting.runs)
             ),
         )

@@ -18,9 +18,11 @@ from perjoule.core.study_record import Table, shown
 from perjoule.core.tables import csv_text
 from perjoule.report.content import Report
 from perjoule.report.outputs import MARK, write_all
+from perjoule.report.wording import estimate_record
 
 _TRAITS = ("system", "device_name", "devices", "nodes", "precision", "global_batch_size", "batch_size", "power_limit")
 _QUALITY = ("eval_subset_rows", "partial_energy_n", "throughput_reasons", "throughput_quality")
+_VERDICT = ("doubts", "bill_scope", "bill_at_least")
 
 
 def _described(setting: RunGroup) -> dict[str, Any]:
@@ -50,17 +52,26 @@ def _origin(setting: RunGroup) -> dict[str, Any]:
     return {"set": setting.set_name or None, "imported_from": setting.imported_from or None}
 
 
-def _changes(report: Report, setting: RunGroup) -> list[str]:
-    """Those that its means span."""
-    return list(report.watch.pooled.get(setting, {}).values())
+def _doubts(setting: RunGroup) -> dict[str, str]:
+    """Returns the code for each judged metric that decides nothing."""
+    return {metric.key: doubt.code for metric in setting.judged if not (doubt := setting.trust(metric)).judged}
 
 
-def _estimates(report: Report, setting: RunGroup) -> dict[str, Estimate]:
-    """The rates come first, as they do in the summaries that users have stored."""
+def _bill(report: Report, setting: RunGroup) -> dict[str, Any]:
+    metering = report.tariff.metering(setting) if report.tariff.given else None
+    return {"bill_scope": metering and metering.scope, "bill_at_least": metering and metering.at_least}
+
+
+def _estimates(report: Report, setting: RunGroup) -> dict[str, Estimate | None]:
+    """Returns the figures in the order of the summaries that users have stored. A bill that is refused is None."""
     metrics = sorted(setting.headlines, key=lambda metric: metric.key != rate(metric.unit.removesuffix("/s")).key)
-    found = {metric.key: mean for metric in metrics if (mean := setting.mean(metric))}
+    found: dict[str, Estimate | None] = {metric.key: mean for metric in metrics if (mean := setting.mean(metric))}
+    bill = {
+        **dict.fromkeys(report.tariff.rates if setting.values(setting.work.efficiency) else ()),
+        **report.tariff.of(setting),
+    }
     per = amount(setting.work)[1].replace(" ", "_")
-    return found | {f"{name}_per_{per}": estimate for name, estimate in report.tariff.of(setting).items()}
+    return found | {f"{name}_per_{per}": estimate for name, estimate in bill.items()}
 
 
 def as_csv(report: Report) -> str:
@@ -68,12 +79,15 @@ def as_csv(report: Report) -> str:
     for setting in report.settings:
         row = _described(setting)
         for name, estimate in _estimates(report, setting).items():
-            row.update(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
+            row.update(
+                zip((name, f"{name}_low", f"{name}_high"), estimate[:3] if estimate else [None] * 3, strict=True)
+            )
         codes = " ".join(reason.code for reason in setting.throughput.reasons)
-        row.update(_origin(setting), changed_over_time="; ".join(_changes(report, setting)))
+        row.update(_origin(setting), changed_over_time="; ".join(setting.changes))
+        row.update(_bill(report, setting), doubts=" ".join(dict.fromkeys(_doubts(setting).values())))
         rows.append({**row, "format_version": FORMATS["summary"], **_quality(setting), "throughput_reasons": codes})
     first = ("workload", "model", "sequence_length", "setting", "system")
-    last = ("format_version", *_QUALITY, "set", "imported_from", "changed_over_time")
+    last = ("format_version", *_QUALITY, "set", "imported_from", "changed_over_time", *_VERDICT)
     columns = dict.fromkeys([*first, *(name for row in rows for name in row if name not in last), *last])
     return csv_text([columns, *(map(row.get, columns) for row in rows)])
 
@@ -84,21 +98,23 @@ def as_json(report: Report) -> str:
             **_described(setting),
             **_quality(setting),
             **_origin(setting),
-            "changed_over_time": _changes(report, setting),
+            "changed_over_time": setting.changes,
+            "doubts": _doubts(setting),
+            **_bill(report, setting),
             "metrics": {
-                name: {"mean": estimate.value, "low": estimate.low, "high": estimate.high}
-                for name, estimate in _estimates(report, setting).items()
+                name: estimate_record(each, "mean") for name, each in _estimates(report, setting).items() if each
             },
             "description": {m.key: {"title": m.title, "unit": m.unit, "better": m.better} for m in setting.headlines},
             "caveats": [*setting.caveats, *(setting.runs[0].notes if setting.imported_from else ())],
             "traits": setting.traits,
             "runs": [str(run.folder) for run in setting.runs],
+            "earlier_runs": [str(run.folder) for run in setting.earlier],
         }
         for setting in report.settings
     ]
     scaling = [
         {"setting": report.names[setting], "against": report.names[series.settings[0]], "kind": series.kind}
-        | dict(zip(("percent", "low", "high"), series.percent(setting), strict=True))
+        | dict(zip(("percent", "low", "high"), series.percent(setting)[:3], strict=True))
         | {"caveats": series.caveats(setting)}
         for section in report.sections
         for series in section.scaling
@@ -111,9 +127,14 @@ def as_json(report: Report) -> str:
         "side_by_side": [versus.record for versus in report.versus],
         "warnings": report.warnings,
         **report.watch.record,
+        "answers": [
+            {"model": section.work.title, "question": card.heading, "setting": card.setting, "text": str(card)}
+            for section in report.sections
+            for card in section.cards
+        ],
         "scaling": scaling,
         "tariff": asdict(report.tariff) if report.tariff.given else None,
-        "suspects": [{**outlier._asdict(), "setting": report.names[outlier.setting]} for outlier in report.outliers],
+        "suspects": [{**each._asdict(), "setting": report.name_of(each.setting)} for each in report.suspects],
         "failed": [{"folder": str(run.folder), "status": run.status, "reason": run.reason} for run in report.failed],
         "skipped": report.found.skipped,
         "recomputed": report.found.recomputed,
@@ -146,7 +167,7 @@ def as_markdown(report: Report, title: str) -> str:
     contract = report.watch.contract
     parts: list[tuple[str, list[Any], list[Table]]] = [
         *([(f"{contract.title}: {contract.verdict}", contract.findings, contract.tables)] if contract else []),
-        *((v.title, [*v.findings, *v.remarks], [v.table] * bool(v.comparison.pairs)) for v in report.versus),
+        *((v.title, [*v.findings, *v.remarks], [v.table] if v.comparison.pairs else []) for v in report.versus),
         ("Figures for each device", [], report.per_device),
         *((f"{s.work.title}: {s.description}", s.cards, s.tables) for s in report.sections),
         *((part.title, part.findings, part.tables) for part in report.watch.parts),

@@ -12,7 +12,8 @@ from perjoule.analysis.description import printable
 from perjoule.analysis.repeats import Work
 from perjoule.core.errors import InputError
 from perjoule.report import buyer_charts, charts, watch_charts
-from perjoule.report.answer import by_energy_basis, own_rankings
+from perjoule.report.answer import by_energy_basis, own_rankings, ranked
+from perjoule.report.bills import by_billed_scope
 from perjoule.report.canvas import COLOURS, Picture
 from perjoule.report.content import Report, Section
 from perjoule.report.power import read_trace
@@ -48,11 +49,11 @@ def gallery_of(report: Report) -> Gallery:
     gallery = Gallery(colours, watch=watch_charts.pictures(report.watch, colours))
     for section in report.sections[:_MOST_WORKS]:
         gallery.works[section.work] = _pictures(section, colours)
-        if report.versus and len({setting.machine for setting in section.settings}) > 1:
+        if report.versus and len({setting.machine for setting in ranked(section.settings, section.work.rate)}) > 1:
             gallery.side_by_side.append(buyer_charts.throughput_per_device(section.settings, colours))
-        owned = (buyer_charts.cost_to_own(group, report.tariff, colours) for group in by_energy_basis(section.settings))
+        owned = by_billed_scope(section.settings, report.tariff, "cost_to_own")[:_MOST_BASES]
         place = gallery.side_by_side if report.versus else gallery.works[section.work]
-        place += itertools.islice(filter(None, owned), _MOST_BASES)
+        place += [buyer_charts.cost_to_own(group, report.tariff, colours) for group in owned]
     if len(report.sections) > _MOST_WORKS:
         gallery.remarks.append(f"Only the {_MOST_WORKS} workloads, models and lengths with the most runs have figures.")
     _add_power(gallery, report)
@@ -69,12 +70,13 @@ def gallery_of(report: Report) -> Gallery:
 
 def _pictures(section: Section, colours: dict[str, str]) -> list[Picture]:
     groups = by_energy_basis(section.settings)[:_MOST_BASES]
+    fronts = [ranked(group, section.work.efficiency) for group in groups]
     pictures = [
         charts.bars(section.settings, section.work.rate, colours),
         *(charts.bars(group, section.work.efficiency, colours) for group in groups),
         *(charts.bars(group, metric, colours) for metric, group in own_rankings(section.settings).items()),
         charts.scaling(section.scaling, colours) if section.scaling else None,
-        *(charts.time_and_energy(group, colours) for group in groups if len(group) > 1),
+        *(charts.time_and_energy(front, colours) for front in fronts if len(front) > 1),
         *(charts.energy_by_phase(group, colours) for group in groups),
     ]
     return [picture for picture in pictures if picture]
@@ -82,14 +84,14 @@ def _pictures(section: Section, colours: dict[str, str]) -> list[Picture]:
 
 def _add_power(gallery: Gallery, report: Report) -> None:
     """Settings with a device to check come first, and then each system's fastest."""
-    outlying = {outlier.setting for outlier in report.outliers}
+    outlying = {run.folder for suspect in report.suspects for run in suspect.setting.runs}
     metered = [setting for section in report.sections for setting in section.settings if setting.metered]
     metered = [setting for setting in metered if not setting.imported_from]
     seen: Counter[tuple[Work, str]] = Counter()
     place = {}
     for setting in metered:
         seen[setting.work, setting.machine] += 1
-        place[setting] = (setting not in outlying, seen[setting.work, setting.machine])
+        place[setting] = (setting.runs[0].folder not in outlying, seen[setting.work, setting.machine])
     for setting in sorted(metered, key=place.__getitem__)[:_MOST_TRACES]:
         runs = sorted(setting.metered, key=lambda run: run.metrics[setting.work.rate.key])
         run = runs[len(runs) // 2]

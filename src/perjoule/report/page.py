@@ -18,7 +18,7 @@ from perjoule.report.content import Report
 from perjoule.report.gallery import Gallery
 from perjoule.report.outputs import MARK
 
-_FIGURE = re.compile(r"[\d,.e+-]*( (±|to) [\d,.e+-]+)?")
+_FIGURE = re.compile(r"(at (least|most) )?[\d,.e+-]*( (±|to) [\d,.e+-]+)?")
 
 
 def column_classes(table: Table) -> list[str]:

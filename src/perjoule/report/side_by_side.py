@@ -7,15 +7,15 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from perjoule.analysis.comparison import Comparison, Outcome, Pair, compare
+from perjoule.analysis.comparison import UNRELIABLE, Comparison, Contrast, Pair, compare
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.summary import energy_label
 from perjoule.core.metrics import Metric
-from perjoule.core.statistics import Estimate
+from perjoule.core.statistics import Estimate, interval_text
 from perjoule.core.study_record import Cell, Table
 from perjoule.report.answer import ranked
-from perjoule.report.verdicts import interval_text, metric_title, pair_record
-from perjoule.report.wording import filled_table, listed, with_margin
+from perjoule.report.verdicts import metric_title, pair_record, software_changes
+from perjoule.report.wording import counted, filled_table, listed, with_margin
 
 _MOST_REMARKS = 8
 
@@ -32,21 +32,27 @@ class Versus(NamedTuple):
     @property
     def findings(self) -> list[str]:
         """A sentence for each metric of each work."""
-        outcomes: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
+        contrasts: dict[tuple[str, str], list[Contrast]] = defaultdict(list)
         for pair in self.comparison.pairs:
-            for outcome in pair.outcomes:
-                if outcome.gain:
-                    outcomes[pair.a.work.title, metric_title(pair, outcome)].append(outcome)
-        several = len({work for work, _ in outcomes}) > 1
-        found = [f"{f'{work}, ' * several}{title}: {self._finding(own)}." for (work, title), own in outcomes.items()]
+            for contrast in pair.contrasts:
+                if contrast.gain:
+                    contrasts[pair.a.work.title, metric_title(pair, contrast)].append(contrast)
+        several = len({work for work, _ in contrasts}) > 1
+        found = []
+        for (work, title), own in contrasts.items():
+            found.append(f"{f'{work}, {title}' if several else title}: {self._finding(own)}.")
+        alone = (*self.comparison.only_a.values(), *self.comparison.only_b.values())
+        found += dict.fromkeys(str(why) for why in alone if why.code in ("lacks_benchmark", "code_differs"))
         return found or [f"{self.a} and {self.b} have no runs of the same work on as many devices."]
 
-    def _finding(self, outcomes: list[Outcome]) -> str:
-        gains = sorted(outcome.gain.value for outcome in outcomes if outcome.gain)
+    def _finding(self, contrasts: list[Contrast]) -> str:
+        gains = sorted(contrast.gain.value for contrast in contrasts if contrast.gain)
         ratios = " to ".join(dict.fromkeys(f"{gain:.3f}" for gain in (gains[0], gains[-1])))
-        verdicts = [outcome.verdict for outcome in outcomes]
+        verdicts = [contrast.verdict for contrast in contrasts]
         counts = Counter(verdicts)
         tally = ", ".join(f"{verdict} in {n}" for verdict, n in counts.most_common()) + f" of {len(verdicts)} settings"
+        if set(counts) == {UNRELIABLE}:
+            return f"no verdict, since a figure cannot be judged ({listed(each.code for each in contrasts)})"
         return f"{self.b} is {ratios} times as good as {self.a} ({tally if len(counts) > 1 else verdicts[0]})"
 
     @property
@@ -54,11 +60,12 @@ class Versus(NamedTuple):
         several = len({pair.a.work for pair in self.comparison.pairs}) > 1
         rows: list[list[Cell]] = []
         for pair in self._pairs:
-            for outcome in pair.outcomes:
-                means = [side.mean(outcome.metric) if outcome.gain else None for side in (pair.a, pair.b)]
+            for contrast in pair.contrasts:
+                means = [side.mean(contrast.metric) if contrast.gain else None for side in (pair.a, pair.b)]
                 figures = [mean and with_margin(mean) for mean in means]
-                ratio = [outcome.gain and f"{outcome.gain.value:.3f}", interval_text(outcome), outcome.verdict]
-                rows.append([_setting(pair, several), metric_title(pair, outcome), *ratio, *figures])
+                gain = contrast.gain
+                ratio = [gain and f"{gain.value:.3f}", gain and interval_text(gain, 3), contrast.verdict]
+                rows.append([_setting(pair, several), metric_title(pair, contrast), *ratio, *figures])
         return Table("", ["Setting", "Metric", "Ratio", "Interval", f"{self.b} is", self.a, self.b], rows)
 
     @property
@@ -72,43 +79,50 @@ class Versus(NamedTuple):
         found = []
         if pairs:
             found.append(f"A ratio above 1 favours {self.b}.")
-            found += ["The intervals hold together with 95% confidence."] * any(
-                outcome.gain and outcome.gain.high for pair in pairs for outcome in pair.outcomes
-            )
+        if any(contrast.gain and contrast.gain.high for pair in pairs for contrast in pair.contrasts):
+            found.append("The intervals hold together with 95% confidence.")
         for words, unlike in (("Unlike work, compared as allowed", True), ("They differ in", False)):
             differences = (str(d) for pair in pairs for d in pair.differences if bool(d.allow) == unlike)
             found += [f"{words}: {text}."] if (text := listed(differences, 6, "; ")) else []
+        if software := listed((text for pair in pairs for text in software_changes(pair)), 8, "; "):
+            found.append(f"Their software differs: {software}.")
         imported = (side for pair in pairs for side in (pair.a, pair.b) if side.imported_from)
         if method := listed((note for side in imported for note in side.runs[0].notes), 9, "; "):
             found.append(f"The methods differ: {method}.")
-        details = [f"{o.metric.title} has no verdict: {o.reason}." for pair in pairs for o in pair.outcomes if o.reason]
+        details = [
+            f"{o.metric.title} has no verdict: {o.reason}." for pair in pairs for o in pair.contrasts if o.reason
+        ]
         details += [f"Not compared, {setting.label}: {why}" for setting, why in (only_a | only_b).items()]
         details = list(dict.fromkeys(details))
-        more = len(details) - _MOST_REMARKS
-        rest = [f"`perjoule compare` lists {more} more."] * (more > 0)
-        lettered = any(re.search(r"\b[AB]\b", text) for text in details[:_MOST_REMARKS])
-        return [*found, *([f"A is {self.a}, and B is {self.b}."] * lettered), *details[:_MOST_REMARKS], *rest]
+        if any(re.search(r"\b[AB]\b", text) for text in details[:_MOST_REMARKS]):
+            found.append(f"A is {self.a}, and B is {self.b}.")
+        found += details[:_MOST_REMARKS]
+        if len(details) > _MOST_REMARKS:
+            found.append(f"`perjoule compare` lists {len(details) - _MOST_REMARKS} more.")
+        return found
 
     @property
     def record(self) -> dict[str, Any]:
         pairs, only_a, only_b = self.comparison
-        alone = [{"setting": setting.label, "reason": why} for setting, why in (only_a | only_b).items()]
+        alone = [{"setting": s.label, "code": why.code, "reason": str(why)} for s, why in (only_a | only_b).items()]
         return {"a": self.a, "b": self.b, "pairs": list(map(pair_record, pairs)), "not_compared": alone}
 
 
 def _setting(pair: Pair, with_work: bool) -> str:
     devices = pair.a.traits["devices"]
     same = pair.a.traits["system"] == pair.b.traits["system"]
-    size = pair.a.hardware if same else f"{devices} device{'s' * (devices > 1)}"
-    return ", ".join([*[pair.a.work.title] * with_work, size, *(d for d in pair.a.details if d in pair.b.details)])
+    size = pair.a.hardware if same else counted(devices, "device")
+    text = ", ".join([size, *(detail for detail in pair.a.details if detail in pair.b.details)])
+    return f"{pair.a.work.title}, {text}" if with_work else text
 
 
 def against_the_first(names: Sequence[str], settings: Sequence[RunGroup], allow: Collection[str]) -> list[Versus]:
     sides: dict[str, list[RunGroup]] = {}
     for setting in sorted(settings, key=lambda each: (names.index(each.set_name), bool(each.imported_from))):
-        sides.setdefault(setting.set_name + " (imported)" * bool(setting.imported_from), []).append(setting)
+        name = f"{setting.set_name} (imported)" if setting.imported_from else setting.set_name
+        sides.setdefault(name, []).append(setting)
     first, *others = sides or [""]
-    return [Versus(first, name, compare(sides[first], sides[name], allow, same_size=True)) for name in others]
+    return [Versus(first, b, compare(sides[first], sides[b], allow, same_size=True, names=(first, b))) for b in others]
 
 
 def fastest_at_each_size(settings: Sequence[RunGroup]) -> Iterator[RunGroup]:
@@ -117,7 +131,7 @@ def fastest_at_each_size(settings: Sequence[RunGroup]) -> Iterator[RunGroup]:
     for setting in settings:
         groups[setting.traits["devices"], setting.machine].append(setting)
     for key in sorted(groups):
-        yield ranked(groups[key], settings[0].work.rate)[0]
+        yield from ranked(groups[key], settings[0].work.rate)[:1]
 
 
 def per_device(setting: RunGroup) -> Estimate:

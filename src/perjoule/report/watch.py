@@ -8,17 +8,16 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from perjoule.analysis.acceptance import Acceptance
-from perjoule.analysis.bounds import PASSED
 from perjoule.analysis.description import printable
-from perjoule.analysis.fleet import Fleet, fleets
+from perjoule.analysis.findings import PASSED
+from perjoule.analysis.fleet import Fleet, fleets, like_settings, suspects
 from perjoule.analysis.loading import Catalog
 from perjoule.analysis.readings import place_name
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.run import StoredRun
 from perjoule.analysis.sessions import sessions
-from perjoule.analysis.timeline import Change, Timeline, Track, timelines
+from perjoule.analysis.timeline import Change, Track, timelines
 from perjoule.core.hostlist import compress
-from perjoule.core.metrics import Metric
 from perjoule.core.run_folder import OK
 from perjoule.core.study_record import Cell, Table
 from perjoule.report import acceptance, history
@@ -41,10 +40,17 @@ class Part(NamedTuple):
 
 
 def _moves(track: Track) -> list[Change]:
-    if track.changes or not track.baseline or not track.ratio or track.ratio >= _PLAIN_LOSS:
+    """Returns its changes, or else a plain loss in the latest runs that may yet be noise."""
+    baseline, last = track.baseline, track.latest
+    if track.changes or not baseline or not last or track.share(last.value, baseline.value) >= _PLAIN_LOSS:
         return track.changes
-    last = track.points[-1]
-    return [Change(_MOVE, track.baseline.session, last.session, last.mean / track.baseline.value - 1)]
+    if track.line.is_on_each_node or track.line.is_other_nodes([baseline.session], [last.session]):
+        return []
+    return [Change(_MOVE, baseline.session, last.session, last.value / baseline.value - 1)]
+
+
+def _current_runs(settings: Sequence[RunGroup]) -> list[StoredRun]:
+    return [run for s in settings if not (s.replaced or s.imported_from) for run in s.runs]
 
 
 def _by_machine(runs: Sequence[StoredRun]) -> list[StoredRun]:
@@ -67,42 +73,46 @@ def _by_machine(runs: Sequence[StoredRun]) -> list[StoredRun]:
 
 class Watch:
     def __init__(self, found: Catalog, settings: Sequence[RunGroup], judged: Acceptance | None) -> None:
-        self._found, self.acceptance = found, judged
-        self._fleets = fleets(found.runs, judged)
-        self.suspects = {host for fleet in self._fleets for host in fleet.suspects}
+        self._found, self._settings, self.acceptance = found, settings, judged
+        # A contract takes all runs for one machine's. Without one, each set is a machine, as it is now.
+        alike = like_settings(judged.runs if judged else _current_runs(settings))
+        self._fleets = fleets(alike, judged)
+        self.suspects = suspects(alike, self._fleets)
+        self.outlying_hosts = {host for fleet in self._fleets for host in fleet.suspects}
         lines = [line for line in timelines(_by_machine(found.runs)) if len(line.sessions) > 1]
-        tracks = [(line, track) for line in lines for track in line.tracks()]
-        self._tracks = [(line, track) for line, track in tracks if len(track.points) >= _LEAST_DATES or _moves(track)]
-        self._tracks.sort(key=lambda pair: not _moves(pair[1]))
-        self.pooled = self._pooled(settings)
-
-    def _pooled(self, settings: Sequence[RunGroup]) -> dict[RunGroup, dict[Metric, str]]:
-        """The means that span a change, each with that change in words."""
-        setting_of = {run.folder: setting for setting in settings for run in setting.runs}
-        found: dict[RunGroup, dict[Metric, str]] = defaultdict(dict)
-        for line, track in self._tracks:
-            for setting in dict.fromkeys(setting_of[run.folder] for run in line.runs):
-                if spanned := [change for change in _moves(track) if line.pools(change, setting.runs)]:
-                    what = listed((history.movement(line, change) for change in spanned[::-1]), 2, ", and ")
-                    found[setting][track.metric] = f"{track.metric.title} {what}"
-        return dict(found)
+        tracks = [track for line in lines for track in line.tracks()]
+        tracks += [node for track in tracks for node in history.changed_nodes(track)]
+        self._tracks = [track for track in tracks if len(track.points) >= _LEAST_DATES or _moves(track)]
+        self._tracks.sort(key=lambda track: not _moves(track))
 
     @property
     def fleets(self) -> list[Fleet]:
         return self._fleets[:_MOST_CHARTS]
 
     @property
-    def tracks(self) -> list[tuple[Timeline, Track]]:
+    def tracks(self) -> list[Track]:
         return self._tracks[:_MOST_CHARTS]
 
     @property
     def warnings(self) -> list[str]:
-        found = [
-            f"{setting.work.title}, {setting.label}: {next(iter(changes.values()))}. Its mean mixes those dates."
-            for setting, changes in self.pooled.items()
-        ]
-        more = len(found) - _MOST_WARNINGS
-        return found[:_MOST_WARNINGS] + [f"{counted(more, 'more setting')} changed over time."] * (more > 0)
+        found = {}
+        for setting in self._settings:
+            name = f"{setting.work.title}, {setting.label}"
+            if setting.replaced:
+                found[name] = f"{name} is not ranked, since {setting.trust(setting.work.rate).reason}."
+            elif setting.changes:
+                found[name] = f"{name}: {setting.changes[0]}. Only the runs since then count."
+        for track in self._tracks:
+            name = track.line.name
+            for move in _moves(track):
+                if move.kind == _MOVE:
+                    found.setdefault(name, f"{name}: {track.metric.title} {track.line.movement(move)}. Repeat it.")
+        warnings = list(found.values())
+        if len(warnings) > _MOST_WARNINGS:
+            warnings[_MOST_WARNINGS:] = [
+                f"{counted(len(warnings) - _MOST_WARNINGS, 'more setting')} changed over time."
+            ]
+        return warnings
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -111,9 +121,9 @@ class Watch:
     @property
     def record(self) -> dict[str, Any]:
         changes = [
-            {"setting": line.name, "metric": track.metric.key, **change}
-            for line, track in self._tracks
-            for change in history.change_records(line, track)
+            {"setting": track.line.name, "hosts": compress(track.line.place), "metric": track.metric.key, **change}
+            for track in self._tracks
+            for change in history.change_records(track)
         ]
         return {"check": self.acceptance and acceptance.as_record(self.acceptance), "changes": changes}
 
@@ -122,7 +132,8 @@ class Watch:
         if not (judged := self.acceptance):
             return None
         findings = [acceptance.extent(judged), *acceptance.node_lines(judged)[::-1], *acceptance.remarks(judged)]
-        findings += ["Imported rows are not judged."] * bool(self._found.imported)
+        if self._found.imported:
+            findings.append("Imported rows are not judged.")
         rows: list[list[Cell]] = [
             [line, outcome.title]
             for outcome in judged.outcomes
@@ -139,9 +150,11 @@ class Watch:
         hosts = {host for fleet in self._fleets for member in fleet.members for host in member.place[0]}
         runs = self._found.runs
         absent = {host for run in runs for host in run.hosts} - {h for r in runs if r.status == OK for h in r.hosts}
-        standing = f"These stand out: {compress(self.suspects)}" if self.suspects else "None stands out."
+        standing = f"These stand out: {compress(self.outlying_hosts)}" if self.outlying_hosts else "None stands out."
         findings = [f"The charts show {counted(len(hosts), 'node')}. {standing}"]
-        findings += [f"Not shown, for lack of a finished run: {compress(absent)}"] * bool(absent) + _more(self._fleets)
+        if absent:
+            findings.append(f"Not shown, for lack of a finished run: {compress(absent)}")
+        findings += _more(self._fleets)
         rows: list[list[Cell]] = [
             [
                 place_name(member.place),
@@ -151,30 +164,30 @@ class Watch:
                 f"{fleet.setting.work.title}, {fleet.setting.label}",
             ]
             for fleet in self._fleets
-            for member in fleet.odd
+            for member in fleet.outliers
         ]
         table = Table("What stands out", ["On", "Metric", "Figure", "From the median", "Setting"], rows)
-        yield Part(NODES, "Every node", findings, [table] * bool(rows))
+        yield Part(NODES, "Every node", findings, [table] if rows else [])
 
     def _over_time(self) -> Iterator[Part]:
         if not self._tracks:
             return
-        changes = [(line, track, change) for line, track in self._tracks for change in _moves(track)[::-1]]
+        changes = [(track, change) for track in self._tracks for change in _moves(track)[::-1]]
         rows: list[list[Cell]] = [
             [
-                f"{track.metric.title} {history.movement(line, change)}",
-                history.differences(line, change.start, change.end) or "nothing that is recorded",
-                line.name,
+                f"{history.title_of(track)} {track.line.movement(change)}",
+                history.differences(track.line, change.start, change.end) or "nothing that is recorded",
+                track.line.name,
             ]
-            for line, track, change in changes
+            for track, change in changes
         ]
-        moved = {line for line, _, _ in changes}
+        moved = {track.line.setting for track, _ in changes}
         finding = f"{counted(len(moved), 'setting')} changed over time." if moved else "No step or drift shows."
         table = Table("Changes", ["Finding", "What changed then", "Setting"], rows)
-        yield Part(OVER_TIME, "Over time", [finding, *_more(self._tracks)], [table] * bool(rows))
+        yield Part(OVER_TIME, "Over time", [finding, *_more(self._tracks)], [table] if rows else [])
 
 
 def _more(charts: Sequence[Any]) -> list[str]:
-    return [f"Only {_MOST_CHARTS} of {len(charts)} charts are drawn, those with findings first."] * (
-        len(charts) > _MOST_CHARTS
-    )
+    if len(charts) <= _MOST_CHARTS:
+        return []
+    return [f"Only {_MOST_CHARTS} of {len(charts)} charts are drawn, those with findings first."]

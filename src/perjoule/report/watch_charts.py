@@ -12,9 +12,9 @@ from matplotlib.ticker import MaxNLocator
 from perjoule.analysis.fleet import DOUBTFUL, FAILS, OUTLIER, USUAL, Fleet
 from perjoule.analysis.readings import place_name
 from perjoule.analysis.repeats import RunGroup
-from perjoule.analysis.timeline import STEP, Timeline, Track
+from perjoule.analysis.timeline import STEP, Track
 from perjoule.report.canvas import INK, MUTED, Legend, Picture, shortened, tick
-from perjoule.report.history import differences
+from perjoule.report.history import differences, title_of
 from perjoule.report.watch import NODES, OVER_TIME, Watch
 from perjoule.report.wording import counted, distance, energy_words, hardware_words, number
 
@@ -43,12 +43,13 @@ def pictures(watch: Watch, colours: dict[str, str]) -> dict[str, list[Picture]]:
 
     return {
         NODES: [every_node(fleet, colour(fleet.setting)) for fleet in watch.fleets],
-        OVER_TIME: [over_time(line, track, colour(line.setting)) for line, track in watch.tracks],
+        OVER_TIME: [over_time(track, colour(track.line.setting)) for track in watch.tracks],
     }
 
 
 def _source(setting: RunGroup, energy: bool) -> str:
-    return f"{hardware_words([setting])}{f'; {energy_words([setting])}' * energy}."
+    hardware = hardware_words([setting])
+    return f"{hardware}; {energy_words([setting])}." if energy else f"{hardware}."
 
 
 def every_node(fleet: Fleet, colour: str) -> Picture:
@@ -115,18 +116,22 @@ def every_node(fleet: Fleet, colour: str) -> Picture:
     return Picture("nodes", title, " ".join([setting, order, *far]), draw, _ROW * rows + 0.1)
 
 
-def over_time(line: Timeline, track: Track, colour: str) -> Picture:
+def over_time(track: Track, colour: str) -> Picture:
+    line = track.line
+
     def when(session: int) -> float:
         return float(date2num(line.date(session)))
 
     def draw(axes: Axes) -> Legend:
-        days, means = [when(point.session) for point in track.points], [point.mean for point in track.points]
+        days, means = [when(point.session) for point in track.points], [point.value for point in track.points]
         lows, highs = ([end(point.values) for point in track.points] for end in (min, max))
         axes.vlines(days, lows, highs, color=colour, alpha=0.35, linewidth=1)
         (dots,) = axes.plot(days, means, "o", color=colour, markersize=4 if len(days) < 60 else 2)
-        legend: list[tuple[Any, str]] = [(dots, "mean and range")]
-        for stretch in track.stretches if track.changes else ():
-            axes.plot([days[stretch.start], days[stretch.stop - 1]], stretch[2:], color=INK, linewidth=1)
+        legend: list[tuple[Any, str]] = [(dots, "typical figure and range")]
+        if track.changes:
+            for stretch in track.stretches:
+                ends = [when(track.steady[at].session) for at in (stretch.start, stretch.stop - 1)]
+                axes.plot(ends, stretch[2:], color=INK, linewidth=1)
         if track.baseline:
             best = axes.axhline(track.baseline.value, color=MUTED, linestyle="--", linewidth=1)
             legend.append((best, f"best stable stretch, {number(track.baseline.value)}"))
@@ -156,4 +161,4 @@ def over_time(line: Timeline, track: Track, colour: str) -> Picture:
     latest = f" The latest is at {track.ratio:.3f} of the best." if track.ratio else ""
     dates = f"{line.date(0):%Y-%m-%d} to {line.date(-1):%Y-%m-%d}"
     subtitle = f"{line.name}; {_source(RunGroup(line.sessions[-1]), track.metric.needs_energy)} {dates}.{latest}"
-    return Picture("history", f"{track.metric.title} over time", subtitle, draw, 2.1)
+    return Picture("history", f"{title_of(track)} over time", subtitle, draw, 2.1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.run import SMALLEST
@@ -25,7 +26,9 @@ def number(value: float) -> str:
 
 
 def margin(estimate: Estimate) -> str:
-    """With the value's decimals, and one more where it is small. Only a true zero reads as zero."""
+    """Has the value's decimals, and one more where it is small. Only a true zero reads as zero."""
+    if estimate.values:
+        return f"(runs: {listed(map(number, estimate.values), 6, '; ')})"
     if not estimate.margin:
         return "" if estimate.margin is None else "± 0"
     decimals = _decimals(estimate.value)
@@ -35,6 +38,20 @@ def margin(estimate: Estimate) -> str:
 
 def with_margin(estimate: Estimate) -> str:
     return f"{number(estimate.value)} {margin(estimate)}".strip()
+
+
+def with_interval(estimate: Estimate) -> str:
+    if estimate.low is None or estimate.high is None:
+        return with_margin(estimate)
+    return f"{number(estimate.value)} ({number(estimate.low)} to {number(estimate.high)})"
+
+
+def estimate_record(estimate: Estimate, name: str) -> dict[str, Any]:
+    """Returns it as JSON holds it, with its value under `name`."""
+    record: dict[str, Any] = {name: estimate.value, "low": estimate.low, "high": estimate.high}
+    if estimate.values:
+        record["values"] = list(estimate.values)
+    return record
 
 
 def distance(value: float, usual: float) -> str:

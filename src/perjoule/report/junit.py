@@ -1,0 +1,53 @@
+"""Verdicts as JUnit XML, for a CI server."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from perjoule.analysis.description import printable
+from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
+from perjoule.core.errors import InputError
+from perjoule.core.files import write_text
+
+
+class TestCase(NamedTuple):
+    name: str
+    findings: list[Finding]
+    lines: list[str]  # the findings in words
+    output: str = ""
+
+
+def check_junit_path(path: Path, command: str) -> None:
+    if path.is_dir():
+        raise InputError(f"--junit {path} is a folder. Give a file name, such as junit.xml.")
+    if path.exists():
+        start = b"?"
+        if path.is_file():
+            with path.open("rb") as stream:
+                start = stream.read(200)
+        if start and f'<testsuites name="perjoule {command}"'.encode() not in start:
+            raise InputError(f"{path} exists and is not from an earlier {command}. Choose another name, or remove it.")
+
+
+def write_junit(path: Path, command: str, title: str, cases: Sequence[TestCase], remarks: Sequence[str]) -> None:
+    """Writes an undecided case as an error, since a CI server shows a skipped one as green."""
+    counts = Counter(overall(case.findings) for case in cases)
+    totals = {"tests": str(len(cases)), "failures": str(counts[FAILED]), "errors": str(counts[UNDECIDED])}
+    root = ElementTree.Element("testsuites", {"name": f"perjoule {command}", **totals})
+    suite = ElementTree.SubElement(root, "testsuite", {"name": printable(title), **totals})
+    for case in cases:
+        element = ElementTree.SubElement(suite, "testcase", classname=f"perjoule.{command}", name=case.name)
+        if case.findings:
+            verdict = overall(case.findings)
+            tag = "failure" if verdict == FAILED else "error"
+            ElementTree.SubElement(element, tag, type=verdict, message=case.lines[0]).text = "\n".join(case.lines)
+        if case.output:
+            ElementTree.SubElement(element, "system-out").text = case.output
+    ElementTree.SubElement(suite, "system-out").text = "\n".join(remarks)
+    ElementTree.indent(root)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_text(path, f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n')
