@@ -53,6 +53,7 @@ bench: install
 	$(BIN)/python tests/bench/report.py
 	$(BIN)/python tests/bench/watch.py
 	$(BIN)/python tests/bench/plan.py
+	$(BIN)/python tests/bench/real.py
 	$(BIN)/python tests/bench/jobs.py
 
 # Needs uv.

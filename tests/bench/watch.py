@@ -6,11 +6,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from support.made_fleet import result, store, trials
+
+from perjoule.analysis.acceptance import accept
+from perjoule.analysis.contract import Clause, Contract
+from perjoule.analysis.loading import Catalog
+from perjoule.analysis.run import run_from
 
 CONTRACT = """
 checks:
@@ -21,8 +27,8 @@ checks:
 # Each run's host and night. One run a night is the most that `history` has to split.
 SHAPES = {
     "a run on each node": lambda number: (f"n{number:05}", 0),
-    "100 nodes each night": lambda number: (f"n{number % 100:03}", number // 100),
-    "one run each night": lambda number: ("n1", number),
+    "100 nodes each night": lambda number: (f"n{number % 100:03}", number // 100 - 100),
+    "one run each night": lambda number: ("n1", number - 10_000),
 }
 TRIALS = 1000
 # Each night's speed, and the noise between nights.
@@ -32,20 +38,58 @@ NIGHTS = {
     "thirty stable nights that differ by 1% more": ([1] * 30, 0.01),
     "thirty nights, the last ten 3% slower": ([1] * 20 + [0.97] * 10, 0),
 }
+# With one run in six 12 to 30% slow: each night's speed, and the repeats.
+ONE_SIDED = {
+    "five stable nights": ([1] * 5, 3),
+    "thirty stable nights": ([1] * 30, 3),
+    "thirty stable nights, with one run each": ([1] * 30, 1),
+    "five nights, the last two 10% slower": ([1] * 3 + [0.9] * 2, 3),
+    "thirty nights, the last two 10% slower": ([1] * 28 + [0.9] * 2, 3),
+}
 
 
 def measured(*arguments):
     """CPU seconds, seconds and peak MiB."""
     start = time.perf_counter()
     command = [Path(sys.executable).with_name("perjoule"), *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode in (0, 1)
+    assert process.returncode in (0, 1, 2)
     return usage.ru_utime + usage.ru_stime, time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def main():
+def print_shares(name, outcomes):
+    failed, undecided = (
+        sum(count for (verdict, _), count in outcomes.items() if verdict == wanted) / TRIALS
+        for wanted in ("failed", "undecided")
+    )
+    found = sum(count for (_, kinds), count in outcomes.items() if kinds) / TRIALS
+    print(f"  {name:45}failed{failed:7.1%}, undecided{undecided:7.1%}, change found{found:7.1%}", flush=True)
+
+
+def check_rates(repeats, count=200):
+    """Of one node that is 5% slow among 512 with 1% noise, under `within: 3%`."""
+    template, rng, outcomes = run_from(result(), Path()), random.Random(1), Counter()
+    contract = Contract(Path(), (), [Clause("", "tokens_per_second", within=0.03)])
+    for _ in range(count):
+        runs = [
+            template._replace(
+                hosts=(f"n{node}",), metrics={"tokens_per_second": rng.gauss(1, 0.01) * (1 if node else 0.95)}
+            )
+            for node in range(512)
+            for _ in range(repeats)
+        ]
+        found = accept(contract, Catalog(runs))
+        outcomes["it fails"] += "n0" in found.failing_nodes
+        outcomes["it is undecided"] += "n0" in found.undecided_nodes
+        outcomes["a sound node fails"] += bool(found.failing_nodes - {"n0"})
+    print(
+        f"  {repeats} run(s) a node:", ", ".join(f"{name} {n / count:.1%}" for name, n in outcomes.items()), flush=True
+    )
+
+
+def growth():
     print("1,000 and 10,000 runs of four GPUs (targets: under 20 s and 1,024 MiB, and at most 12 times as long)")
     for shape, place in SHAPES.items():
         rng, figures = random.Random(0), {"check": [], "history": []}
@@ -56,17 +100,26 @@ def main():
                 for host, night in map(place, numbers):
                     store(runs, result(host, rng.gauss(1, 0.01), night, made={"ranks": 4}))
                 figures["check"].append(measured("check", runs, "--contract", contract, "--junit", runs / "junit.xml"))
-                figures["history"].append(measured("history", runs))
+                figures["history"].append(measured("history", runs, "--fail-below", 0.95, "--as-of", "2026-03-02"))
         for name, ((few, _, _), (many, seconds, mebibytes)) in figures.items():
             cpu = f"{few:6.1f} and{many:5.1f} CPU s,{many / few:5.1f} times"
             print(f"  {name:8}{shape:22}{cpu};{seconds:6.1f} s{mebibytes:6.0f} MiB", flush=True)
+
+
+def rates():
     print(f"history --fail-below 0.95 in {TRIALS:,} seeded trials, with three repeats and 1% noise")
     for name, (speeds, between_nights) in NIGHTS.items():
-        outcomes = trials(TRIALS, speeds, between_nights).items()
-        failed = sum(count for (verdict, _), count in outcomes if verdict == "failed")
-        found = sum(count for (_, kinds), count in outcomes if kinds)
-        print(f"  {name:45}failed{failed / TRIALS:7.1%}, change found{found / TRIALS:7.1%}", flush=True)
+        print_shares(name, trials(TRIALS, speeds, between_nights))
+    print(
+        "the same, with one run in six 12 to 30% slow (targets: at most 5% of sound ones fail, and 90% of the others)"
+    )
+    for name, (speeds, repeats) in ONE_SIDED.items():
+        print_shares(name, trials(TRIALS, speeds, slow_runs=True, repeats=repeats))
+    print("check with `within: 3%` in 200 seeded trials: one node 5% slow among 512, with 1% noise")
+    for repeats in (1, 3):
+        check_rates(repeats)
 
 
 if __name__ == "__main__":
-    main()
+    growth()
+    rates()

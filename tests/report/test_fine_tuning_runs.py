@@ -26,7 +26,7 @@ def repeats(real, folder, seconds):
     for number, each in enumerate(seconds):
 
         def change(result, each=each, number=number):
-            result["phases_s"]["setup"] = number + (each or 0) + ord(folder)
+            result["phases_s"]["setup"] = number + (each or 0) + 1000 * ord(folder)
             result["throughput"] = {"quality": "good", "reasons": []}  # however busy the machine was
             result["metrics"].update(target_reached=bool(each), time_to_target_s=each, energy_to_target_wh=each)
 

@@ -343,10 +343,10 @@ def test_a_renamed_gpu_is_the_same_gpu(old, new):
 
 
 @pytest.mark.parametrize("name", ["code_digest", "script_digest"])
-@pytest.mark.parametrize("commit", ["c0ffee", None])
-def test_other_code_under_one_commit_passes_only_if_allowed(name, commit):
+@pytest.mark.parametrize(("commit", "later"), [("c0ffee", "c0ffee"), ("c0ffee", "c0ffee-dirty"), (None, None)])
+def test_other_code_under_one_commit_passes_only_if_allowed(name, commit, later):
     before = store(RUNS / "before", *with_code(nights([1] * 3), "a", commit, name))
-    tonight = store(RUNS / "tonight", *with_code(repeats(2, 3), "b", commit, name))
+    tonight = store(RUNS / "tonight", *with_code(repeats(2, 3), "b", later, name))
     allow = ("--allow", "code")
     assert "--allow code" in refusal("compare", before, tonight)
     assert history(RUNS, 3) == check(RUNS, FLOOR, flags=["--latest"]) == ("undecided", {"code_differs"})

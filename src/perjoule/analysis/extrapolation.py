@@ -15,7 +15,7 @@ from typing import NamedTuple
 from perjoule.core.statistics import RISK, Estimate, t_quantile
 
 _STEPS = 40  # of a shape's parameter, for each 1
-_LEAST_NOISE = 0.005  # assumed where there are too few repeats to know it
+_LEAST_ERROR = 0.025  # of one run, with 95%: assumed where there are too few repeats to know the noise
 _STEEP = 2.0  # steeper laws would widen every interval manyfold, so they count only where one of them fits best
 _EXACT = 1e-18  # a sum of squared relative errors that is only rounding
 
@@ -76,8 +76,10 @@ def _fit(sizes: dict[float, list[float]], shape: _Shape) -> _Law:
 def _allowance(best: float, runs: int, sizes: int) -> float:
     """How much more misfit than the best law's an F test lets pass. The shape is bounded, so it counts as half."""
     freedom = max(runs - 2.5, 1)
-    variance = max(best / freedom, _LEAST_NOISE**2 * (runs - sizes < 2))
-    return t_quantile(freedom, 1 - RISK / 2) ** 2 * variance
+    if runs - sizes >= 2:
+        return t_quantile(freedom, 1 - RISK / 2) ** 2 * best / freedom
+    # An assumed noise needs no allowance for having been estimated, and it guards against a few runs that agree.
+    return max(t_quantile(max(freedom, 1.5), 1 - RISK / 2) ** 2 * best / freedom, _LEAST_ERROR**2)
 
 
 def extrapolated(points: Sequence[Point], devices: int) -> Estimate | None:

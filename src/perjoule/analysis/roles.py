@@ -103,10 +103,11 @@ def altered_code(runs: Iterable[StoredRun], allow: Collection[str] = ()) -> str 
     """Says which code differs where no commit explains it. Runs that recorded no digest differ from none."""
     if CODE in allow:
         return None
-    first: dict[tuple[str, str | None], str] = {}
+    first: dict[tuple[str, str], str] = {}
     for run in runs:
         for name, commit_name in _COMMIT_OF.items():
-            digest, commit = run.traits.get(name), run.provenance.get(commit_name)
+            # An edited checkout is that commit with other code.
+            digest, commit = run.traits.get(name), run.provenance.get(commit_name, "").removesuffix("-dirty")
             if digest and (other := first.setdefault((name, commit), digest)) != digest:
                 what = "perjoule's code" if name == "code_digest" else "the script's code"
                 under = f"under the one commit {commit:.10}" if commit else "with no commit to say why"
