@@ -108,7 +108,7 @@ def test_power_limits_side_by_side_are_settings_and_one_after_another_a_change(t
         (lambda: [result(night=2, minute=-5, status="failed")], "failed"),
         (lambda: [result(night=1, status="failed")], "passed"),
         (lambda: [result(night=2, status="failed", made={"model": "800M"})], "failed"),
-        (lambda: [result("n2", night=2, status="untested")], "passed"),
+        (lambda: [result("n2", night=2, status="untested")], "undecided"),
         (lambda: [result(night=3, status="untested")], "failed"),
         (lambda: nights([1], first=3, made={"stall": 20}), "undecided"),
         (lambda: [result(night=2, made={"stall": 20})], "undecided"),

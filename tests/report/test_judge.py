@@ -302,6 +302,11 @@ def test_a_clock_that_was_ahead_does_not_make_an_old_run_the_latest():
     assert all(day(39) in finding["reason"] or day(40) in finding["reason"] for finding in findings[:3])
 
 
+def test_a_job_that_waited_in_the_queue_is_not_misdated():
+    store_as_jube(RUNS, result(night=3)), store_as_jube(RUNS, result("m1", made={"system": "A100"}))
+    assert check(RUNS, FLOOR) == ("passed", set())
+
+
 def test_a_set_that_lacks_a_benchmark_is_told_so():
     store(A, *repeats(), *repeats(made={"workload": "llama", "model": "tiny"})), store(B, *repeats(hosts="m1"))
     assert gate("compare", A, B) == ("failed", {"lacks_benchmark"})
@@ -406,6 +411,13 @@ def test_a_plan_does_not_count_on_what_the_machine_no_longer_does():
     assert choice(RUNS, "--deadline-days", 1.1 * 1e9 / RATE / 86400)[:2] == ("failed", {"beyond_limits"})
 
 
+def test_one_capped_node_does_not_replace_another():
+    capped = repeats(0.8, 3, hosts="n2")
+    for record in capped:
+        record["energy"]["sensors"][0]["enforced_limit_w"] = 400.0
+    assert len(answer("plan", store(RUNS, *repeats(), *capped), "--tokens", 1e9)["options"]) == 2
+
+
 def test_last_weeks_stall_no_longer_counts():
     store(RUNS, *nights([1] * 4), result(speed=0.6, night=1, **graded("poor", "stall")))
     (option,) = answer("plan", RUNS, "--tokens", 1e9)["options"]
@@ -417,6 +429,13 @@ def test_two_nodes_are_no_trend():
     assert history(RUNS, 6) == ("undecided", {"other_nodes"})
     record = report(RUNS)
     assert not record["changes"] and not record["warnings"] and record["settings"][0]["n"] == 21
+
+
+def test_one_slow_node_that_ran_again_is_not_the_machines_latest_state():
+    store_as_jube(RUNS, *(result(f"n{node}", 0.7 if node == 3 else 1 + node / 1000) for node in range(12)))
+    store_as_jube(RUNS, *repeats(0.7, 1, hosts="n3"))
+    record = report(RUNS)
+    assert record["settings"][0]["n"] == 15 and not record["changes"]
 
 
 def test_a_slower_node_that_the_scheduler_chooses_now_and_then_is_no_loss():
@@ -447,7 +466,9 @@ def test_each_node_has_a_history_that_names_the_one_that_got_worse(together):
     each_night(lambda node, night: 0.85 if node == 7 or (node == 3 and night > 3) else 1, together)
     record = answer("history", RUNS, "--fail-below", 0.95, "--as-of", day(5), "--junit", "history.xml")
     assert record["check"]["failing_nodes"] == "n3" and len(record["settings"][0]["nodes"]) == 8
-    assert {change["hosts"] for change in report(RUNS)["changes"]} == {"n3"}
+    page = report(RUNS)
+    assert {change["hosts"] for change in page["changes"]} == {"n3"} and page["settings"][0]["n"] == 44
+    assert {suspect["host"] for suspect in page["suspects"]} == {"n3", "n7"}
     root = ElementTree.parse("history.xml").getroot()
     assert [root.get(name) for name in ("tests", "failures", "errors")] == ["4", "2", "0"]
     assert "n3" in root.find(".//failure").get("message")
@@ -457,6 +478,21 @@ def test_a_node_that_has_stopped_running_is_overdue():
     each_night(lambda node, night: None if node == 2 and night > 5 else 1, count=10)
     (finding,) = answer("history", RUNS, "--fail-below", 0.95, "--as-of", day(9))["check"]["findings"]
     assert (finding["code"], finding["hosts"]) == ("overdue", "n2")
+
+
+def test_a_drained_node_is_undecided_until_it_has_run_again():
+    each_night(lambda node, night: 1, count=3)
+    store_as_jube(RUNS, *(result(f"n{node}", night=3, status="ok" if node else "untested") for node in range(8)))
+    store_as_jube(RUNS, result("n1", night=3, minute=30))
+    assert history(RUNS, 3) == ("undecided", {"untested"})
+    assert history(store_as_jube(RUNS, result("n0", night=3, minute=60)), 3) == ("passed", set())
+
+
+def test_the_partners_of_a_node_that_got_worse_are_not_blamed():
+    pairs = [f"n{node},n{(node + 1) % 6}" for node in range(6)]
+    for night in range(5):
+        store_as_jube(RUNS, *(result(pair, 0.7 if "n3" in pair and night > 2 else 1, night) for pair in pairs))
+    assert answer("history", RUNS, "--fail-below", 0.95, "--as-of", day(4))["check"]["failing_nodes"] == "n3"
 
 
 def test_junit_needs_a_bar_and_replaces_only_its_own_file():
@@ -605,6 +641,14 @@ def test_a_pairs_verdict_is_the_same_wherever_it_shows(gap):
     ]
     card = cards(record)["Fastest on 4 devices"]["text"]
     assert set(verdicts) == {"better" if "beyond the noise" in card else "inside the noise"}
+
+
+def test_offers_that_did_unlike_work_are_ranked_only_if_allowed():
+    store(A, *repeats()), store(B, *repeats(1.2, hosts="m1", made={"dropout": 0.1}))
+    assert {card["setting"] for card in report(A, B)["answers"]} == {"not ranked"}
+    assert choice(A, B, "--deadline-days", 1) == ("undecided", {"unlike_work"}, None)
+    assert cards(report(A, B, "--allow", "dropout"))["Fastest"]["setting"].startswith("b: ")
+    assert choice(A, B, "--deadline-days", 1, "--allow", "dropout") == ("passed", set(), "b")
 
 
 # Bills

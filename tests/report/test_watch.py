@@ -107,7 +107,7 @@ def test_after_a_drift_only_its_end_counts_and_that_is_said_wherever_it_shows():
     drift = setting["changed_over_time"][0]
     assert drift.startswith("Tokens/s drifted down by") and drift.endswith("from 2026-03-01 to 2026-03-06")
     assert drift in row["changed_over_time"] and drift in record["warnings"][0]
-    assert f"They are those since {drift}." in text and "| since a change |" in text
+    assert f"Runs from before {drift} are left out." in text and "| since a change |" in text
     assert setting["metrics"]["tokens_per_second"]["mean"] == pytest.approx(RATE * 0.98**5, rel=0.01)
     assert record["changes"][0]["size"] == pytest.approx(0.98**5 - 1, abs=0.01)
 

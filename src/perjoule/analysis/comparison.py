@@ -101,6 +101,15 @@ def other_work(settings: Sequence[RunGroup]) -> list[str]:
     return [name for name in names if len({setting.traits.get(name) for setting in settings}) > 1]
 
 
+def unlike_work(a: RunGroup, b: RunGroup, allow: Collection[str]) -> str | None:
+    """Says why two machines' settings are not ranked against each other, as `compare` would refuse them."""
+    unlike = [d for d in differences(a, b) if d.allow and d.allow not in allow]
+    if a.machine == b.machine or not unlike:  # on one machine, such a sweep is the user's own question
+        return None
+    names, words = ", ".join(d.name for d in unlike), ",".join(dict.fromkeys(d.allow or "" for d in unlike))
+    return f"they differ in {names}, so they do not do the same work. `--allow {words}` ranks them"
+
+
 def compare(
     a: Sequence[RunGroup],
     b: Sequence[RunGroup],
@@ -326,6 +335,9 @@ def _judge(a: RunGroup, b: RunGroup, metric: Metric, among: int) -> Contrast:
     for name, setting in (("A", a), ("B", b)):
         if not (doubt := setting.trust(metric)).judged:
             return Contrast(metric, UNRELIABLE, Estimate(ratio.value), f"{name}: {doubt.reason}", doubt.code)
+    if a.identities & b.identities:
+        reason = "A and B hold the same runs, and a copy is no new run"
+        return Contrast(metric, UNRELIABLE, Estimate(ratio.value), reason, "same_runs")
     if ratio.low is None or ratio.high is None:
         return Contrast(metric, NEEDS_REPEATS, ratio)
     if ratio.low > 1:

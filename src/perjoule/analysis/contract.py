@@ -85,12 +85,14 @@ def _has(run: StoredRun, name: str, wanted: Sequence[str]) -> bool:
         return run.traits[name].lower() in map(str.lower, wanted)
     if name in run.own_parameters:  # a user's `seed` is not the trainer's, which such a run stores and never uses
         return _canonical(run.own_parameters[name]) in map(_canonical, wanted)
-    name = _parameter_names(run.description.workload).get(name, name)
-    if name in run.job_parameters and name not in run.traits and name not in dict(run.aliases):
-        return _canonical(run.job_parameters[name] or None) in map(_canonical, wanted)
+    given, name = name, _parameter_names(run.description.workload).get(name, name)
+    if given in run.job_parameters and name not in run.traits and name not in dict(run.aliases):
+        return _canonical(run.job_parameters[given] or None) in map(_canonical, wanted)
     values: list[Any] = [value for alias, value in run.aliases if alias == name]
     if run.traits.get(name) is not None or not values:
         values.append(run.traits.get(name))
+    if run.traits.get(f"{name}_parameter") is not None:  # a user's own, with the name of something that runs find
+        values.append(run.traits[f"{name}_parameter"])
     if name == "power_limit" and run.traits.get("limit_not_held"):
         values = [run.traits["limit_not_held"]]  # a node that could not hold it must not escape the check
     return not set(map(_canonical, values)).isdisjoint(map(_canonical, wanted))

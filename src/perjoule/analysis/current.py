@@ -12,6 +12,8 @@ from perjoule.analysis.timeline import LEAST_CHANGE, STEP, Change, Timeline
 from perjoule.analysis.trust import trust
 from perjoule.core.run_folder import OK
 
+_MOST_CHANGES = 8
+
 
 def current_settings(runs: Iterable[StoredRun]) -> list[RunGroup]:
     """Groups the finished runs into settings, none of whose means spans a step or a drift."""
@@ -29,20 +31,23 @@ def _latest_stretch(runs: list[StoredRun]) -> RunGroup:
     whole, dated = RunGroup(runs), sessions(runs)
     if len(dated) < 2:
         return whole
-    line = Timeline(whole, dated)
-    first, changes = 0, []
-    for track in line.tracks():
+    earlier: dict[int, StoredRun] = {}
+    changes = []
+    tracks = Timeline(whole, dated).tracks()
+    for track in (*tracks, *(node for each in tracks for node in each.of_nodes)):
         if track.changes:
-            change = track.changes[-1]
-            first = max(first, _settled_from(change))
-            changes.append(f"{track.metric.title} {line.movement(change)}")
-    earlier = [run for session in dated[:first] for run in session]
+            change, count = track.changes[-1], len(earlier)
+            earlier.update(
+                (id(run), run) for session in track.line.sessions[: _settled_from(change)] for run in session
+            )
+            if not track.line.place or len(earlier) > count:
+                changes.append(f"{track.title} {track.line.movement(change)}")
     # Last month's doubtful run has been repeated since, on its own nodes or on others.
     sound = [metric for metric in whole.judged if all(trust(run, metric).judged for run in dated[-1])]
-    for session in dated[first:-1]:
-        earlier += [run for run in session if not all(trust(run, metric).judged for metric in sound)]
-    left_out = set(map(id, earlier))
-    return RunGroup([run for run in runs if id(run) not in left_out], earlier=earlier, changes=changes)
+    for session in dated[:-1]:
+        earlier.update((id(run), run) for run in session if not all(trust(run, metric).judged for metric in sound))
+    kept = [run for run in runs if id(run) not in earlier]
+    return RunGroup(kept, earlier=[run for run in runs if id(run) in earlier], changes=changes[:_MOST_CHANGES])
 
 
 def _settled_from(change: Change) -> int:
@@ -53,10 +58,14 @@ def _settled_from(change: Change) -> int:
 
 
 def _is_replaced(variant: Sequence[StoredRun], peers: Sequence[StoredRun]) -> bool:
-    """Whether the same has been run on a later day, in as many places, with other code or in other circumstances."""
+    """Whether the machine has run the same on a later day, with other code or in other circumstances.
+
+    One other node says nothing of this one, a few say nothing of a run on each node, and threads are a user's choice.
+    """
     if not all(run.date for run in variant):
         return False
     last = sessions(variant)[-1]
-    later = {run.place for run in peers if run.date and run.date > date_of(last[-1]) + HALF_DAY}
-    on_each_node = len(last) == len({run.place for run in last}) > 3 or last[-1].each_node
-    return len(later) >= (len({run.place for run in last}) if on_each_node else 1)
+    since, threads = date_of(last[-1]) + HALF_DAY, last[-1].traits.get("threads")
+    later = {run.place for run in peers if run.date and run.date > since and run.traits.get("threads") == threads}
+    own = {run.place for run in last}
+    return own <= later or len(later) >= max(len(own), 2)

@@ -13,13 +13,13 @@ from perjoule.analysis.description import printable
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, Gate, check_bar, merged
 from perjoule.analysis.loading import Catalog
 from perjoule.analysis.repeats import check_metric_words
+from perjoule.analysis.reruns import retested_since
 from perjoule.analysis.roles import altered_code, check_allowed, could_be
 from perjoule.analysis.run import StoredRun
 from perjoule.analysis.sessions import date_of, sessions
 from perjoule.analysis.timeline import Point, Timeline, Track, timelines
 from perjoule.analysis.trust import has_sensor
 from perjoule.core.errors import InputError
-from perjoule.core.hostlist import compress
 from perjoule.core.platforms import CPU
 from perjoule.core.run_folder import COMPILED, OK, UNTESTED
 from perjoule.core.statistics import RISK, chance_of_at_least
@@ -66,8 +66,6 @@ def history(
     remarks = []
     if lost:
         remarks.append(f"Runs that did not finish, and are left out: {len(lost)}.")
-    if untested := compress(host for run in lost if run.status == UNTESTED for host in run.hosts):
-        remarks.append(f"Untested on some dates: {untested}")
     if len(runs) < len(found.runs):
         remarks.append(f"Runs after --as-of, which are left out: {len(found.runs) - len(runs)}.")
     if bar is None:
@@ -167,12 +165,24 @@ def _judge(track: Track, bar: float) -> list[Finding]:
     noises = [node.noise.deviation for node in of_nodes if len(node.points) > 1]
     chance = _Chance(losses, _NODE_RISK / (len(of_nodes) or 1), median(noises or [0]))
     by_node = [finding for node in of_nodes if (finding := _latest_runs(node, bar, chance))]
+    by_node = _with_sound_partners_cleared(by_node, of_nodes)
     if line.is_on_each_node:
         return [whole, *by_node] if whole and whole.verdict == FAILED else by_node
     # A node that the scheduler chose now and then counts only with a plain failure, and only if it ran tonight.
     tonight = {run.place for run in line.sessions[-1]}
     failures = [finding for finding in by_node if finding.verdict == FAILED and finding.hosts in tonight]
     return [whole, *failures] if whole else failures
+
+
+def _with_sound_partners_cleared(findings: Sequence[Finding], of_nodes: Sequence[Track]) -> list[Finding]:
+    """A group's loss is not that of a node which has done well with other partners since."""
+    troubled = {finding.hosts for finding in findings}
+    groups = (node.line for node in of_nodes if len(node.line.place) > 1 and node.line.place not in troubled)
+    passed = retested_since(line.runs[-1] for line in groups)
+    last_run = {node.line.place: node.line.runs[-1] for node in of_nodes}
+    return [
+        f._replace(blamed=tuple(host for host in f.blamed if not passed(host, last_run[f.hosts]))) for f in findings
+    ]
 
 
 class _Chance(NamedTuple):
@@ -282,7 +292,7 @@ def _given_its_nodes(loss: Finding, track: Track, bar: float) -> Finding | None:
 
 
 def _recent_failures(lines: Sequence[Timeline], lost: Sequence[StoredRun]) -> Iterator[Finding]:
-    """Yesterday's figure must not pass for a setting that failed today. A drained node alone is no loss of speed."""
+    """Yesterday's figure must not pass for a setting or a node that gave none today."""
     dated = [run for run in lost if run.date]
     newest = max(map(date_of, [*dated, *(line.sessions[-1][-1] for line in lines)]))
     by_model = defaultdict(list)
@@ -290,14 +300,25 @@ def _recent_failures(lines: Sequence[Timeline], lost: Sequence[StoredRun]) -> It
         by_model[line.setting.work.model].append(line)
     for run in dated:
         own = [line for line in by_model[run.description.title] if could_be(run, line.runs[-1])]
-        stands = any(_is_in_last_session(run, line) for line in own) if own else date_of(run) > newest - _DAY
-        if stands:
+        beside = [_last_session(run, line) for line in own]
+        if not (any(beside) if own else date_of(run) > newest - _DAY):
+            continue
+        if run.status == UNTESTED and any(len(session) > 1 for session in beside):
+            # A drained node among others is no loss of speed.
+            yield Finding(UNTESTED, UNDECIDED, "it was not tested. Resume the run when it is back", hosts=run.hosts)
+        else:
             reason = f"the latest run {run.folder} is {run.status}: {run.reason[:300]}"
             yield Finding("run_failed", FAILED, printable(reason), hosts=run.hosts, run=run)
 
 
-def _is_in_last_session(lost: StoredRun, line: Timeline) -> bool:
-    if line.is_on_each_node and lost.status != UNTESTED:
-        line = line.nodes.get(lost.place, line)
+def _last_session(lost: StoredRun, line: Timeline) -> list[StoredRun]:
+    """Returns the ends of a setting's last session with a lost run among them, or nothing if it has run since."""
+    node = line.nodes.get(lost.place) if line.is_on_each_node else None
+    if node and lost.status != UNTESTED:
+        line = node
+    elif node and date_of(node.runs[-1]) >= date_of(lost):
+        return []
     last = sessions([line.sessions[-1][0], line.sessions[-1][-1], lost])[-1]
-    return any(run is lost for run in last) and (lost.status != UNTESTED or len(last) == 1)
+    if any(run is lost for run in last):
+        return last
+    return [lost, node.runs[-1]] if node and line is not node else []  # others have run since, and this node has not

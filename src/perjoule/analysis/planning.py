@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+from perjoule.analysis.comparison import unlike_work
 from perjoule.analysis.costs import Metering, Tariff, unmeasured_watt_hours
 from perjoule.analysis.extrapolation import extrapolated
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
 from perjoule.analysis.repeats import RunGroup, Work, by_work
-from perjoule.analysis.roles import altered_code, check_allowed
+from perjoule.analysis.roles import USUAL_WORDS, altered_code, check_allowed
 from perjoule.analysis.run import Energy
 from perjoule.analysis.scaling import STRONG, ScalingSeries, mixtures, scaling_series
 from perjoule.analysis.scopes import covers
@@ -283,6 +284,7 @@ def _choice(work: Work, measured: Sequence[Option], request: Request, allow: Col
     by = next(name for name in names if name in known)
     leader = min(ranked, key=lambda option: option.figures[by].value)
     findings = [*_against_limits(leader, request), *_rivals(leader, by, ranked, possible)]
+    findings += _unlike_offers(leader, ranked, allow)
     if altered := altered_code((run for option in ranked for run in option.basis[0].runs), allow):
         findings.append(Finding("code_differs", UNDECIDED, altered))
     return Choice(work, by, leader, ranked, findings)
@@ -306,6 +308,16 @@ def _against_limits(option: Option, request: Request) -> Iterator[Finding]:
         elif figure and figure.highest > limit:
             reason = f"within its noise it may reach past the limit of {limit:,.15g}. Add repeats"
             yield Finding("too_noisy", UNDECIDED, reason, option.label, value=figure.highest)
+
+
+def _unlike_offers(leader: Option, ranked: Sequence[Option], allow: Collection[str]) -> Iterator[Finding]:
+    """Yields the machines that ran nothing like the leader's work. Batch, precision and data are a planner's choice."""
+    reasons = defaultdict(list)
+    for rival in ranked:
+        reasons[rival.basis[0].machine].append(unlike_work(leader.basis[0], rival.basis[0], {*allow, *USUAL_WORDS}))
+    for machine, own in reasons.items():
+        if all(own):
+            yield Finding("unlike_work", UNDECIDED, f"it cannot be set against {leader.label}: {own[0]}", machine)
 
 
 def _rivals(leader: Option, by: str, ranked: Sequence[Option], possible: Sequence[Option]) -> Iterator[Finding]:

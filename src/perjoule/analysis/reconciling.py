@@ -11,7 +11,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from perjoule.analysis.findings import UNDECIDED, Finding
-from perjoule.analysis.roles import UNASKED, Role, group_by
+from perjoule.analysis.roles import UNASKED, group_by
 from perjoule.analysis.run import UNNAMED_SYSTEM, StoredRun
 from perjoule.analysis.sessions import HALF_DAY, date_of
 from perjoule.core.run_folder import OK
@@ -85,8 +85,8 @@ def with_checked_dates(runs: Sequence[StoredRun]) -> list[StoredRun]:
     wrong = {run.folder: "lies in the future" for run in runs if run.date and run.date > now + _CLOCKS}
     numbered = [run for run in runs if run.date and run.origin and run.folder not in wrong]
     if len({run.origin for run in numbered}) > 1:
-        # A queue may let another request go first, so only those for the same are in order.
-        for alike in group_by(numbered, UNASKED | Role.FOUND | Role.SWITCH):
+        # A queue may let another request go first, so only those for the same, in one queue, are in order.
+        for alike in group_by(numbered, UNASKED):
             late = _out_of_order(alike)
             wrong.update((run.folder, "disagrees with the folders' order") for run in alike if run.origin in late)
 
@@ -99,10 +99,11 @@ def with_checked_dates(runs: Sequence[StoredRun]) -> list[StoredRun]:
 
 def _out_of_order(runs: Sequence[StoredRun]) -> set[Path]:
     """Returns the numbered folders that began too early or too late for their number, whichever are fewer."""
-    began: dict[Path, dict[Path, float]] = defaultdict(dict)
+    began: dict[tuple[Path, str | None], dict[Path, float]] = defaultdict(dict)
     for run in sorted(runs, key=date_of):
         if run.origin and run.origin.name.isdecimal():
-            began[run.origin.parent].setdefault(run.origin, date_of(run).timestamp())
+            queue = dict(run.aliases).get("queue")
+            began[run.origin.parent, queue].setdefault(run.origin, date_of(run).timestamp())
     found: set[Path] = set()
     for dates in began.values():
         ordered = sorted(dates.items(), key=lambda item: int(item[0].name))

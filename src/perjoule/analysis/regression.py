@@ -105,9 +105,6 @@ def _findings(comparison: Comparison, a: Catalog, b: Catalog, bar: float, chosen
         if not any(pair.a.attempted(contrast.metric) for contrast in pair.contrasts):
             reason = "A has none of the metrics. Choose others with --metrics"
             yield Finding("no_figure", UNDECIDED, reason, pair.a.label)
-        if set(map(identity, pair.a.runs)) & set(map(identity, pair.b.runs)):
-            reason = "B's runs are copies of A's, and a copy is no new run. Run it again"
-            yield Finding("same_runs", UNDECIDED, reason, pair.b.label)
         # A machine without a power sensor is still judged by its speed.
         has_energy = chosen or any(map(has_sensor, (*pair.a.runs, *pair.b.runs)))
         for contrast in pair.contrasts:

@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Any, NamedTuple, cast
 
 from perjoule.analysis.labels import distinctions, natural_order
+from perjoule.analysis.reconciling import identity
 from perjoule.analysis.roles import group_by
 from perjoule.analysis.run import SMALLEST, Energy, StoredRun
 from perjoule.analysis.trust import JUDGED, Trust, is_to_target, trust
@@ -72,6 +73,10 @@ class RunGroup:
     def work(self) -> Work:
         workload, title, unit, rate, efficiency, *_ = self.runs[0].description
         return Work(workload, title, self.traits["max_len"], unit, rate, efficiency, self.imported_from)
+
+    @cached_property
+    def identities(self) -> set[str]:
+        return set(map(identity, self.runs))
 
     @property
     def set_name(self) -> str:

@@ -91,7 +91,7 @@ def gather(
     if len(sets.names) > 1:
         counts = Counter(identity(run) for run in sets.found.runs if run.status == OK)
         if shared := sum(count > 1 for count in counts.values()):
-            sets.remarks.append(f"The sets share {shared} of their runs, which hides a difference.")
+            sets.remarks.append(f"The sets share {shared} of their runs, so those pairs get no verdict.")
     return sets
 
 

@@ -29,6 +29,7 @@ HOSTS = "hosts"
 LEAST_CHANGE = 0.01
 _STABLE = 3  # points
 _LONG = 8  # points. A level stretch this long would have shown a drift.
+_MANY_NODES = 4  # times as many
 _FACTS = {
     "system_version": "system version",
     "threads": "threads",
@@ -73,6 +74,10 @@ class Track:
     points: list[Point]
     doubts: dict[int, Trust]  # by session: why some of its runs are left out
     risk: float  # at most, of finding a change where there is none
+
+    @property
+    def title(self) -> str:
+        return f"{self.metric.title} on {compress(self.line.place)}" if self.line.place else self.metric.title
 
     def share(self, value: float, of: float) -> float:
         """Returns a ratio that is below 1 where `value` is worse."""
@@ -222,6 +227,9 @@ class Timeline:
     def is_other_nodes(self, before: Sequence[int], after: Sequence[int]) -> bool:
         """Whether a difference between these sessions is only one between nodes. Two nodes are no trend."""
         old, new = ({run.place for at in side for run in self.sessions[at]} for side in (before, after))
+        widest = [max(len({run.place for run in self.sessions[at]}) for at in side) for side in (before, after)]
+        if max(widest) >= _MANY_NODES * min(widest):  # a few nodes ran again, or ran ahead of the rest
+            return True
         if old & new or self.differences(before[-1], after[0]).keys() - {HOSTS}:
             return False
         return len(old) == len(new) == 1 or self.date(after[-1]) - self.date(before[0]) < HALF_DAY

@@ -9,7 +9,6 @@ from perjoule.analysis.findings import exit_code
 from perjoule.analysis.planning import Request, plan
 from perjoule.analysis.sets import Purpose
 from perjoule.cli.buyer_flags import (
-    ALLOW_CODE,
     add_allow_flag,
     add_cost_flags,
     add_run_flags,
@@ -48,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     cheapest = "name the cheapest measured setting that"
     parser.add_argument("--deadline-days", type=_amount, metavar="DAYS", help=f"{cheapest} is done by then")
     parser.add_argument("--budget-kwh", type=_amount, metavar="KWH", help=f"{cheapest} needs no more, with the PUE")
-    add_allow_flag(parser, ALLOW_CODE)
+    add_allow_flag(parser, "rank offers in spite of other code, or of a named parameter that changes the work")
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_cost_flags(parser, "cost and CO2")
 

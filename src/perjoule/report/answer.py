@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from perjoule.analysis.comparison import BETTER, IMPORTED, NEEDS_REPEATS, NOISE, Referee, other_work
+from perjoule.analysis.comparison import BETTER, IMPORTED, NEEDS_REPEATS, NOISE, Referee, other_work, unlike_work
 from perjoule.analysis.costs import Tariff, amount
 from perjoule.analysis.repeats import RunGroup, Work
 from perjoule.analysis.roles import altered_code
@@ -192,6 +192,11 @@ def _no_winner(ordered: Sequence[RunGroup], scopes: Sequence[str], referee: Refe
     """Says why the first of these is not known to be the best. `scopes` are their energy's, where that counts."""
     if reason := altered_code((run for setting in ordered for run in setting.runs), referee.allow):
         return f"Undecided, since {reason}."
+    for rival in _rivals(ordered)[:1]:
+        if ordered[0].identities & rival.identities:
+            return f"{ordered[0].label} and {rival.label} hold the same runs."
+        if reason := unlike_work(ordered[0], rival, referee.allow):
+            return f"{ordered[0].label} and {rival.label} cannot be ranked: {reason}."
     for setting, scope in zip(ordered, scopes, strict=False):
         if not covers(scopes[0], scope):
             return (
@@ -221,7 +226,7 @@ def _best(settings: Sequence[RunGroup], metric: Metric, referee: Referee, plain:
     assert mean
     remarks = [f"Mean of {runs:,} runs." if runs > 1 else "One run, so the noise is unknown."]
     if first.changes:
-        remarks.append(f"They are those since {first.changes[0]}.")
+        remarks.append(f"Runs from before {first.changes[0]} are left out.")
     # A lead in speed over fewer devices says nothing.
     peers = [s for s in ordered if metric != first.work.rate or s.traits["devices"] == first.traits["devices"]]
     if rivals := _rivals(peers):
@@ -240,7 +245,7 @@ def _best(settings: Sequence[RunGroup], metric: Metric, referee: Referee, plain:
 
 def _lead(first: RunGroup, rival: RunGroup, metric: Metric, referee: Referee) -> str:
     contrast = referee.contrast(rival, first, metric)
-    if not contrast.gain:
+    if not contrast.gain or contrast.verdict not in _CERTAINTY:
         return f"It leads the next ({rival.label}), with no ratio: {contrast.reason}."
     ratio = contrast.gain.value
     gap = f"{ratio:.2f} times as good as" if ratio >= 2 else f"{ratio - 1:.1%} ahead of"

@@ -31,10 +31,6 @@ def differences(line: Timeline, start: int, end: int) -> str:
     return "; ".join(f"{name} from {short(before)} to {short(after)}" for name, (before, after) in changed)
 
 
-def title_of(track: Track) -> str:
-    return f"{track.metric.title} on {compress(track.line.place)}" if track.line.place else track.metric.title
-
-
 def changed_nodes(track: Track) -> list[Track]:
     """Returns the nodes whose figure changed otherwise than that of the whole setting, the worst first."""
     common = {(track.line.day(change.end), change.size > 0) for change in track.changes}
@@ -47,7 +43,7 @@ def changed_nodes(track: Track) -> list[Track]:
 
 
 def _changes(track: Track) -> Iterator[str]:
-    line, title, changes = track.line, title_of(track), track.changes
+    line, title, changes = track.line, track.title, track.changes
     if len(changes) > _MOST_CHANGES:
         yield f"{title} changed {len(changes)} times. The last {_MOST_CHANGES} follow."
     for change in changes[-_MOST_CHANGES:]:

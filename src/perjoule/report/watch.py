@@ -101,7 +101,7 @@ class Watch:
             if setting.replaced:
                 found[name] = f"{name} is not ranked, since {setting.trust(setting.work.rate).reason}."
             elif setting.changes:
-                found[name] = f"{name}: {setting.changes[0]}. Only the runs since then count."
+                found[name] = f"{name}: {setting.changes[0]}. Runs from before that are left out."
         for track in self._tracks:
             name = track.line.name
             for move in _moves(track):
@@ -175,7 +175,7 @@ class Watch:
         changes = [(track, change) for track in self._tracks for change in _moves(track)[::-1]]
         rows: list[list[Cell]] = [
             [
-                f"{history.title_of(track)} {track.line.movement(change)}",
+                f"{track.title} {track.line.movement(change)}",
                 history.differences(track.line, change.start, change.end) or "nothing that is recorded",
                 track.line.name,
             ]

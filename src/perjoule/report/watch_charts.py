@@ -14,7 +14,7 @@ from perjoule.analysis.readings import place_name
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.timeline import STEP, Track
 from perjoule.report.canvas import INK, MUTED, Legend, Picture, shortened, tick
-from perjoule.report.history import differences, title_of
+from perjoule.report.history import differences
 from perjoule.report.watch import NODES, OVER_TIME, Watch
 from perjoule.report.wording import counted, distance, energy_words, hardware_words, number
 
@@ -161,4 +161,4 @@ def over_time(track: Track, colour: str) -> Picture:
     latest = f" The latest is at {track.ratio:.3f} of the best." if track.ratio else ""
     dates = f"{line.date(0):%Y-%m-%d} to {line.date(-1):%Y-%m-%d}"
     subtitle = f"{line.name}; {_source(RunGroup(line.sessions[-1]), track.metric.needs_energy)} {dates}.{latest}"
-    return Picture("history", f"{title_of(track)} over time", subtitle, draw, 2.1)
+    return Picture("history", f"{track.title} over time", subtitle, draw, 2.1)
