@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test test-slow test-all test-gpu lint generate bench pins
+.PHONY: install demo test test-slow test-all test-null-gpu test-gpu lint generate bench pins
 
 install: .venv/installed
 
@@ -20,13 +20,17 @@ demo: install
 PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadgroup
 
 test: install
-	$(PYTEST) -m 'not gpu and not slow'
+	$(PYTEST) -m 'not gpu and not null_gpu and not slow'
 
 test-slow: install
 	$(PYTEST) -m 'not gpu and slow'
 
 test-all: install
 	$(PYTEST)
+
+# Compiling keeps a core busy, so two processes are enough.
+test-null-gpu: install
+	$(BIN)/python -m pytest --numprocesses 2 -m null_gpu
 
 test-gpu: install
 	$(BIN)/python -m pytest -m gpu -rP
@@ -45,6 +49,7 @@ bench: install
 	$(BIN)/python tests/bench/energy.py
 	$(BIN)/python tests/bench/step.py
 	$(BIN)/python tests/bench/step.py --workload llama --model-config HuggingFaceTB/SmolLM2-135M-Instruct --max-len 1024
+	$(BIN)/python tests/bench/null_gpu.py
 	$(BIN)/python tests/bench/fine_tuning.py
 	$(BIN)/python tests/bench/resnet.py
 	$(BIN)/python tests/bench/track.py

@@ -77,7 +77,9 @@ def test_a_parameter_that_a_command_gives_to_a_secret_flag_is_masked_everywhere(
     assert without_secrets(shown) == shown
 
 
-@pytest.mark.parametrize("arguments", [["-P", WORD], [f"-P{WORD}"], [f"admin:{WORD}@bmc"], [f"a {WORD} b"], [f"-P {WORD}"]])
+@pytest.mark.parametrize(
+    "arguments", [["-P", WORD], [f"-P{WORD}"], [f"admin:{WORD}@bmc"], [f"a {WORD} b"], [f"-P {WORD}"]]
+)
 def test_a_sites_command_is_named_by_its_program_even_if_it_prints_its_arguments(arguments):
     with pytest.raises(site_commands.CommandFailed) as failure:
         site_commands.run(["sh", "-c", 'echo "bad login: $@" >&2; exit 3', "sh", *arguments])

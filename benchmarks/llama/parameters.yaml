@@ -12,7 +12,9 @@ parameterset:
     - {name: tp_size,          mode: python, _: "$suite.count('tp_size', {'70B': 4}.get('$llm_model_size', 1))"}
     - {name: pp_size,          mode: python, _: "$suite.count('pp_size', 1)"}
     - {name: sharding_stage,   mode: python, _: "$suite.count('sharding_stage', {'8B': 3, '70B': 3}.get('$llm_model_size', 0), least=0)"}
-    - {name: recompute_layers, mode: python, _: "$suite.count('recompute_layers', {'70B': 56}.get('$llm_model_size', 0), least=0)"}
+    # Left empty, it is the fewest layers with which the job fits the GPUs' memory.
+    - {name: recompute_layers, mode: python, _: "$suite.count('recompute_layers', {'70B': ''}.get('$llm_model_size', 0), least=0)"}
+    - {name: device_memory_gib, mode: python, _: "$suite.site['device_memory_gib']"}
     - {name: batch_size,       mode: python, _: "$suite.count('batch_size', 1)"}
     # The global batch stays at 32 for as long as the devices allow.
     - {name: usual_gas,        mode: python, _: "$suite.shrunk(32 // $sequences_per_gas or 1, to=1)"}

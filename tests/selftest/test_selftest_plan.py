@@ -46,9 +46,17 @@ def test_gpus_try_the_fast_paths_at_the_real_size_and_each_pair_on_one_device(de
     assert all(on.first == off.first and on.spec != off.spec for on, off in pairs.values())
     assert len({on.first for on, _ in pairs.values()}) > 1
     on, off = pairs["fast path gpt2 cuda_graphs"]
-    assert on.spec["cuda_graphs"] and not off.spec["cuda_graphs"]
+    assert (on.spec["cuda_graphs"], off.spec["cuda_graphs"]) == (None, False)
     strict = [trials[name].spec for name in next(c for c in plan.checks if c.name.endswith("cuda_graphs")).trials[2:]]
-    assert [(spec["precision"], spec["cuda_graphs"]) for spec in strict] == [("fp32", True), ("fp32", None)]
+    assert [(spec["precision"], spec["cuda_graphs"]) for spec in strict] == [("fp32", True), ("fp32", False)]
     assert "fast path capriccio cuda_graphs" in pairs and "fast path capriccio compile" not in pairs
     assert find("gpt2").model(stored(on.spec)[1]) == "GPT-2 117M"
     assert pairs["fast path gpt2 compile"][1].spec["compile"] is False
+
+
+@pytest.mark.parametrize("name", ["data parallel", "sharding 3", "tensor 2", "pipeline 2"])
+def test_gpus_also_try_each_kind_of_layout_as_users_run_it(name):
+    _, plan = planned(4, device="cuda", workloads=("llama",), checks=("layouts",))
+    check = next(check for check in plan.checks if check.name == f"layout llama {name} 16-bit")
+    spec = next(trial.spec for trial in plan.trials if trial.name == check.trials[0])
+    assert (spec["precision"], spec["compile"], spec["cuda_graphs"], spec["recompute_layers"]) == (None, None, None, 2)

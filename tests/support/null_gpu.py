@@ -13,7 +13,31 @@ from perjoule.workloads import stored
 from support import tools
 from support.commands import ROOT, perjoule, read_json, run
 
-_WINDOW = ("--steps", 4, "--warmup-steps", 2)
+_WINDOW = ("--steps", 3, "--warmup-steps", 1)
+_WHOLE, _SPLIT = "compile cuda_graphs", "compile"
+# The words after `perjoule run`, and the fast paths. A node has four GPUs.
+JOBS = {
+    "GPT-2 117M": ("gpt2 --tag synthetic -p gpus_per_node=1", _WHOLE),
+    "GPT-2 117M on 4 GPUs": ("gpt2 --tag synthetic", _WHOLE),
+    "GPT-2 800M": ("gpt2 --tag synthetic 800M", _WHOLE),
+    "GPT-2 13B": ("gpt2 --tag synthetic 13B", _SPLIT),
+    "GPT-2 175B": ("gpt2 --tag synthetic 175B", _SPLIT),
+    "Llama tiny": ("llama --tag synthetic tiny", _WHOLE),
+    "Llama 1B": ("llama --tag synthetic -p gpus_per_node=1", _WHOLE),
+    "Llama 8B": ("llama --tag synthetic 8B", _SPLIT),
+    "Llama 8B on 4 GPUs": ("llama --tag synthetic 8B -p nodes=1", _SPLIT),
+    "Llama 8B in fp8": ("llama --tag synthetic 8B -p precision=fp8", "compile fp8"),
+    "Llama 70B": ("llama --tag synthetic 70B", _SPLIT),
+    "BERT": ("capriccio --tag synthetic -p gpus_per_node=1 synthetic_rows=20000 max_eval_samples=256", "cuda_graphs"),
+    "ResNet-50": ("resnet -p gpus_per_node=1", _WHOLE),
+    "GPT-2 in fp16": ("gpt2 --tag synthetic -p precision=fp16", _WHOLE),
+    "Llama 1B in fp32": ("llama --tag synthetic -p precision=fp32 compile=False gas=2", "cuda_graphs"),
+    "the reference": ("gpt2 --tag synthetic -p implementation=reference", ""),
+    "data parallel, launched plainly": ("gpt2 --tag synthetic -p cuda_graphs=False", "compile"),
+    "sharding 1": ("llama --tag synthetic -p sharding_stage=1 gas=2", _SPLIT),
+    "sharding 2": ("llama --tag synthetic -p sharding_stage=2 gas=2", _SPLIT),
+    "a pipeline": ("llama --tag synthetic -p pp_size=4 gas=4", _SPLIT),
+}
 
 
 class Traced(NamedTuple):

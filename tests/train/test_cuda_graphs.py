@@ -55,14 +55,14 @@ def losses(task, cuda, steps=4):
 @pytest.mark.parametrize(("accumulation", "precision"), [(1, "fp32"), (2, "bf16")])
 def test_a_replayed_decoder_has_the_same_losses(cuda, accumulation, precision):
     values = {**GPT2, "gradient_accumulation": accumulation, "precision": precision}
-    expected = losses(started("gpt2", **values), cuda, 3)
+    expected = losses(started("gpt2", **values, cuda_graphs=False), cuda, 3)
     assert cuda.replays == 0 and fast_paths.record()["fast_paths"] == []
     assert losses(started("gpt2", **values, cuda_graphs=True), cuda, 3) == approx(expected, abs=1e-6)
     assert cuda.replays == 3 * accumulation and fast_paths.record()["fast_paths"] == ["cuda_graphs"]
 
 
 def test_bert_is_replayed_in_a_few_sizes_with_the_same_losses(cuda, bert):
-    expected = losses(started("capriccio", **bert, gradient_accumulation=2), cuda, 8)
+    expected = losses(started("capriccio", **bert, gradient_accumulation=2, cuda_graphs=False), cuda, 8)
     task = started("capriccio", **bert, gradient_accumulation=2, cuda_graphs=True)
     assert losses(task, cuda, 8) == approx(expected, abs=1e-5)
     assert cuda.replays == 16 and 2 <= len(task.graph_examples()) <= 6
@@ -82,7 +82,7 @@ def test_berts_padding_changes_no_gradient_and_adds_little(bert):
 
 
 def test_a_batch_beyond_every_size_runs_without_a_graph(cuda, bert):
-    expected = losses(started("capriccio", **bert), cuda, 8)
+    expected = losses(started("capriccio", **bert, cuda_graphs=False), cuda, 8)
     task = started("capriccio", **bert, cuda_graphs=True)
     task._graph_sizes = task._graph_sizes[:1]
     assert losses(task, cuda, 8) == approx(expected, abs=1e-5) and 0 < cuda.replays < 8
@@ -109,13 +109,59 @@ def test_a_failed_capture_costs_only_the_graphs(cuda, bert, fault, words):
     assert words in fast_paths.record()["fast_paths_lost"]["cuda_graphs"]
 
 
+def stale_input(monkeypatch):
+    monkeypatch.setattr(graphs.Graph, "__call__", lambda graph, *_: graph._graph.replay() or graph._output)
+
+
+def stale_targets(monkeypatch):
+    replay = graphs.Graph.__call__
+    monkeypatch.setattr(graphs.Graph, "__call__", lambda graph, *new: replay(graph, *new[:-1], graph._inputs[-1]))
+
+
+def escaped_sum(monkeypatch):
+    """The sum of the vectors' gradients ran on a stream that the capture did not see."""
+    end = graphs.Graph.__init__
+
+    def without_it(graph, *arguments):
+        end(graph, *arguments)
+        operations = graph._graph._operations
+        at = max(at for at, (function, *_) in enumerate(operations) if "_foreach_" in function.__name__)
+        function, (totals, gradients), named, result = operations[at]
+        operations[at] = function, (totals[:-1], gradients[:-1]), named, result
+
+    monkeypatch.setattr(graphs.Graph, "__init__", without_it)
+
+
+@pytest.mark.parametrize("plant", [stale_input, stale_targets, escaped_sum])
+def test_a_planted_wrong_replay_costs_only_the_graphs(cuda, monkeypatch, plant):
+    values = {**GPT2, "nlayers": 1, "dropout": 0.1}
+    expected = losses(started("gpt2", **values, cuda_graphs=False), cuda, 2)
+    plant(monkeypatch)
+    assert losses(started("gpt2", **values), cuda, 2) == expected and cuda.replays == 0
+    assert "than the plain launch" in fast_paths.record()["fast_paths_lost"]["cuda_graphs"]
+
+
+@pytest.mark.parametrize(
+    ("values", "on"),
+    [
+        ({}, True),
+        ({"dropout": 0.1}, True),
+        ({"pad_to_max_length": True}, False),
+        ({"implementation": "reference"}, False),
+    ],
+)
+def test_graphs_are_on_by_default_where_the_step_is_known_to_fit_in_one(cuda, bert, values, on):
+    losses(started("capriccio", **{**bert, "max_len": 16, **values}), cuda, 1)
+    assert fast_paths.record() == {"fast_paths": ["cuda_graphs"] if on else [], "fast_paths_lost": {}}
+
+
 def test_the_capture_comes_before_any_pass_on_the_default_stream(cuda, monkeypatch):
     monkeypatch.setattr(resnet, "compiled", lambda function: fast_paths.turn_on("compile") or function)
     task, streams = started("resnet", model="tiny", batch_size=2, compile=True, cuda_graphs=True), []
     task.backend._replica.model.register_forward_pre_hook(lambda *_: streams.append(cuda.stream))
     found = losses(task, cuda, 2)
     assert streams and None not in streams and fast_paths.record()["fast_paths"] == ["compile", "cuda_graphs"]
-    assert found == approx(losses(started("resnet", model="tiny", batch_size=2), cuda, 2), abs=1e-5)
+    assert found == approx(losses(started("resnet", model="tiny", batch_size=2, cuda_graphs=False), cuda, 2), abs=1e-5)
 
 
 @pytest.mark.parametrize(("precision", "allowed"), [("fp32", False), ("bf16", True)])

@@ -56,6 +56,33 @@ def test_either_pass_may_fail_to_compile(monkeypatch, broken):
     assert ("Python.h" in record["fast_paths_lost"].get("compile", "")) == bool(broken)
 
 
+def test_compile_is_lost_once_dynamo_gives_a_function_up(monkeypatch):
+    compile_with(monkeypatch)
+    function = fast_paths.compiled(lambda x: x.sin())
+    with torch._dynamo.config.patch(recompile_limit=2):
+        for size in (2, 3):
+            function(torch.ones(size))
+        assert fast_paths.record()["fast_paths"] == ["compile"]
+        torch.testing.assert_close(function(torch.ones(4)), torch.ones(4).sin())
+    assert fast_paths.record()["fast_paths"] == [] and "gave up" in fast_paths.record()["fast_paths_lost"]["compile"]
+
+
+def test_an_error_that_dynamo_is_told_to_suppress_loses_compile_too(monkeypatch):
+    compile_with(monkeypatch, forward=no_headers)
+    with torch._dynamo.config.patch(suppress_errors=True):
+        fast_paths.compiled(lambda x: x.cos())(torch.ones(2))
+    assert list(fast_paths.record()["fast_paths_lost"]) == ["compile"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variable", ["TORCH_COMPILE_DISABLE", "TORCHDYNAMO_DISABLE"])
+def test_a_compiler_that_the_environment_turned_off_is_not_reported_as_on(variable):
+    flags = ("--model", "tiny", "--nlayers", 1, "--max-len", 8, "--steps", 3, "--compile", "--out", "run")
+    run(sys.executable, TRAINER, *flags, env={variable: 1})
+    result = read_json("run/result.json")
+    assert result["fast_paths"] == [] and variable in result["fast_paths_lost"]["compile"]
+
+
 def test_a_fault_of_the_model_is_not_blamed_on_the_compiler(monkeypatch):
     compile_with(monkeypatch)
     with pytest.raises(RuntimeError, match="must match"):

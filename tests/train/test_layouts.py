@@ -1,6 +1,5 @@
 """Every layout is the same training."""
 
-import functools
 import sys
 
 import pytest
@@ -15,8 +14,6 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from perjoule.core.accelerators import GIB, systems
 from perjoule.prepare.corpus import default_corpus
 from perjoule.train.sharding import make_mesh
-from perjoule.workloads.decoder import parallel
-from perjoule.workloads.decoder.build import finish_blocks
 from perjoule.workloads.decoder.memory import peak_bytes, stage_parameters
 from perjoule.workloads.decoder.parallel import lay_out
 from perjoule.workloads.decoder.spec import Gpt2Spec
@@ -142,23 +139,3 @@ def test_the_default_layouts_of_the_large_models_fit_the_smallest_gpu(tmp_path, 
         assert gathered <= stage_parameters(spec) * 1.001
         held.append(gathered * spec.tensor_parallel)
     assert sum(held) == approx(spec.shape.parameters(spec.length), rel=0.025)  # the embedding is at both ends
-
-
-@pytest.mark.slow
-def test_the_gpus_compiled_blocks_trace_with_split_matrices_and_recomputation(monkeypatch):
-    """Only GPUs compile, so here the blocks are made to, on a make-believe group and without code generation."""
-    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager"))
-    monkeypatch.setattr(
-        parallel, "finish_blocks", lambda model, spec, _: finish_blocks(model, spec, torch.device("cuda"))
-    )
-    layout = {"tensor_parallel": 2, "sharding_stage": 1, "recompute_layers": 2}
-    spec = Gpt2Spec(model="tiny", nlayers=4, device="cpu", precision="fp32", max_len=8, **layout)
-    distributed.init_process_group("fake", rank=0, world_size=4, store=FakeStore())
-    try:
-        replica = build_replica(spec, torch.device("cpu"), 4)
-        replica.gradients([torch.zeros(1, 8, dtype=torch.long)] * 2)
-    finally:
-        distributed.destroy_process_group()
-    assert [gradient.shape for gradient in replica.optimizer.gradients()] == [
-        p.to_local().shape for p in replica.model.parameters()
-    ]

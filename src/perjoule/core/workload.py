@@ -40,8 +40,13 @@ class Staged(NamedTuple):
 class Memory(NamedTuple):
     """Bytes on the fullest rank."""
 
-    peak: int
+    peak: int  # on a GPU, what torch's allocator reserves
     state: int  # the weights, their gradients and the optimiser's state
+    context: int = 0  # what a GPU holds beside the peak
+
+    @property
+    def needed(self) -> int:
+        return self.peak + self.context
 
 
 class Workload(Generic[AnySpec]):

@@ -101,9 +101,10 @@ def combine_run(folder: RunFolder, output: Path, paths: Sequence[Path] = ()) -> 
     provenance.update({name: value for name, value in job.get("provenance", {}).items() if value})
     fast_paths = fast_paths_section(records)
     coded = [(FAST_PATH_LOST, note) for note in lost_notes(fast_paths)]
-    if note := host_bound_note(spec, figures, total, Throughput.of(throughput)):
+    replayed = "cuda_graphs" in fast_paths.get("fast_paths", ())
+    if note := host_bound_note(spec, figures, total, Throughput.of(throughput), replayed):
         coded.append((HOST_BOUND, note))
-    result = {
+    result: dict[str, Any] = {
         "status": status,
         "reason": reason,
         "description": workload.description(spec),
@@ -126,7 +127,7 @@ def combine_run(folder: RunFolder, output: Path, paths: Sequence[Path] = ()) -> 
         **({"device_metrics": by_device} if by_device else {}),
         "throughput": throughput,
         **fast_paths,
-        **{name: lead[name] for name in ("power_limit_search",) if name in lead},
+        **{name: lead[name] for name in ("power_limit_search", "predicted_memory_bytes") if name in lead},
         "phases_s": lead.get("phases_s", {}),
         "peak_memory_bytes": max((r.get("peak_memory_bytes") or 0 for r in records), default=0) or None,
         "spec": lead["spec"],

@@ -36,8 +36,13 @@ def host_figures(records: Sequence[dict[str, Any]], total: Total) -> dict[str, f
     }
 
 
-def host_bound_note(spec: Spec, figures: dict[str, Any], total: Total, throughput: Throughput) -> str | None:
-    """The least busy GPU decides, since the others count as busy while they wait for it in an exchange."""
+def host_bound_note(
+    spec: Spec, figures: dict[str, Any], total: Total, throughput: Throughput, replayed: bool
+) -> str | None:
+    """The least busy GPU decides, since the others count as busy while they wait for it in an exchange.
+
+    `replayed`: the run had CUDA graphs.
+    """
     busy, queue_s = min(_busy(total), default=100.0), figures.get("host_queue_s")
     if busy >= _BUSY_PERCENT or not queue_s or figures["window_s"] < _LEAST_S or throughput.stalled:
         return None
@@ -47,8 +52,9 @@ def host_bound_note(spec: Spec, figures: dict[str, Any], total: Total, throughpu
     remedy = "Give the device more work in each step"
     if "training" in spec.groups:
         whole = spec.ranks_per_replica == 1 and not getattr(spec, "sharding_stage", 0)
-        graphs = ", set cuda_graphs=True" * (whole and not spec.cuda_graphs)
-        remedy = f"Use a larger micro batch (batch_size is {spec.batch_size}){graphs}"
+        remedy = f"Use a larger micro batch (batch_size is {spec.batch_size})"
+        if whole and not replayed:
+            remedy += ", set cuda_graphs=True"
     return (
         f"the run measured the host: a GPU was busy for only {busy:.0f}% of the window, and the host needed "
         f"{queue_s:.3g} s to queue a step of {step_s:.3g} s. {remedy}, or give each rank faster cores of its own"

@@ -15,7 +15,7 @@ from perjoule.selftest.trials import IPU_PIPELINE, Trials, takes
 from perjoule.workloads import WORKLOADS, Workload, find
 
 # By name: the fewest ranks, and the settings. Where ranks share a model they take larger micro batches, to be quick.
-_LAYOUTS: dict[str, tuple[int, dict[str, int]]] = {
+_LAYOUTS: dict[str, tuple[int, dict[str, Any]]] = {
     "recomputed": (1, {"recompute_layers": 2}),
     "data parallel": (2, {}),
     "sharding 1": (2, {"sharding_stage": 1}),
@@ -27,7 +27,10 @@ _LAYOUTS: dict[str, tuple[int, dict[str, int]]] = {
     "pipeline 2 sharding 2": (4, {"pipeline_parallel": 2, "sharding_stage": 2, "batch_size": 4}),
     "tensor 2 pipeline 2": (4, {"tensor_parallel": 2, "pipeline_parallel": 2, "batch_size": 8}),
 }
-_AS_USERS_RUN_IT = {"precision": None, "compile": None}  # an older GPU has no bf16, so the job chooses
+# An older GPU has no bf16, so the job chooses.
+_AS_USERS_RUN_IT = {"precision": None, "compile": None, "cuda_graphs": None}
+# Each kind of exchange once more, since it differs in 16 bits and around compiled and recomputed blocks.
+_AGAIN_AS_USERS_RUN_IT = ("data parallel", "sharding 3", "tensor 2", "pipeline 2")
 
 
 def make_plan(spec: SelfTestSpec, ranks: int, data: Path, ipus: int = 0, poprun: Sequence[str] = ()) -> Plan:
@@ -144,7 +147,7 @@ class _Planner:
                 setting = " ".join(f"{key}={value}" for key, value in change.items())
                 trials = [on, off]
                 if code == "cuda_graphs":  # a stale input or gradient shows far more plainly in fp32, at a high rate
-                    trials += [self._trials.brief(workload, f"{code} fp32", **change), self._single(workload)]
+                    trials += [self._trials.brief(workload, f"{code} fp32", cuda_graphs=True), self._single(workload)]
                 options = {"code": code, "by_default": by_default, "setting": setting}
                 self._check("fast_paths", name, "fast_path", *trials, **options)
 
@@ -157,7 +160,7 @@ class _Planner:
             tried = self._on_gpus or self._spec.compile_on_cpu
             yield "compile", self._on_gpus, {"compile": not self._on_gpus}, "" if tried else slow
         if takes(workload, "cuda_graphs"):
-            yield "cuda_graphs", False, {"cuda_graphs": True}, no_gpu
+            yield "cuda_graphs", True, {"cuda_graphs": False}, no_gpu
         if any("fp8" in (p.choices or ()) for p in workload.spec.parameters() if p.name == "precision"):
             yield "fp8", False, {"precision": "fp8"}, no_gpu
 
@@ -165,9 +168,14 @@ class _Planner:
         layouts = {name: entry for name, entry in _LAYOUTS.items() if all(takes(workload, key) for key in entry[1])}
         for name, (least, values) in layouts.items():
             self._layout(workload, name, least, self._single(workload), values)
-        if self._on_gpus:  # the exchange differs in 16 bits, and around compiled blocks
-            single = self._trials.brief(workload, "16-bit", 1, **_AS_USERS_RUN_IT)
-            self._layout(workload, "data parallel 16-bit", 2, single, _AS_USERS_RUN_IT)
+        if not self._on_gpus:
+            return
+        single = self._trials.brief(workload, "16-bit", 1, **_AS_USERS_RUN_IT)
+        for name in _AGAIN_AS_USERS_RUN_IT:
+            if name in layouts:
+                least, values = layouts[name]
+                values = {**values, **_AS_USERS_RUN_IT, "recompute_layers": 2}
+                self._layout(workload, f"{name} 16-bit", least, single, values)
 
     def _layout(self, workload: Workload[Any], name: str, least: int, single: Trial, values: dict[str, Any]) -> None:
         """On as many ranks as the layout and the rows divide among."""

@@ -13,7 +13,7 @@ from perjoule.workloads import stored
 TOLERANCES = {"fp32": 0.001, "bf16": 0.02, "fp16": 0.02, "fp8": 0.15}
 _FIRST_STEPS = 4  # later, rounding errors have grown too much to judge by
 _MEMORY_ERROR = 0.2
-_USABLE = 0.9  # of a GPU's memory, beside the context and the allocator's gaps
+_USABLE = 0.9  # of a GPU's memory, since the model may be that far too low
 _WORTH_IT = 1.03
 
 
@@ -73,12 +73,12 @@ def too_large(failed: Outcome) -> str | None:
     if failed.status != OOM or not failed.result:
         return None
     workload, spec = stored(failed.result["spec"])
-    needed = workload.memory(spec, failed.trial.ranks)
+    predicted = workload.memory(spec, failed.trial.ranks)
     there = min((device.get("memory_bytes", math.inf) for device in failed.result["devices"]), default=math.inf)
-    if not needed or needed.peak < _USABLE * there:
+    if not predicted or predicted.needed < _USABLE * there:
         return None
     return (
-        f"{workload.model(spec)} needs about {needed.peak / GIB:.0f} GiB, and the device has {there / GIB:.0f}. "
+        f"{workload.model(spec)} needs about {predicted.needed / GIB:.0f} GiB, and the device has {there / GIB:.0f}. "
         "Check it with --tag tiny."
     )
 

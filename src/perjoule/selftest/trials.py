@@ -18,7 +18,8 @@ _ALL_ALIKE = {"dropout": 0.0, "lr_schedule": "constant", "lr_warmup": 0.0}
 _SAFE_SCALE = 1024.0  # in fp16. An update that overflowed in only one of two trials would part their losses.
 # A high rate and tight clipping, so that a wrong gradient or norm shows within a few steps.
 _BRIEF: dict[str, Any] = {"max_len": 16, "steps": 4, "warmup_steps": 0, "learning_rate": 0.003, "clip_grad": 0.05}
-_BRIEF |= {"batch_size": 2, "loss_scaling": _SAFE_SCALE, "precision": "fp32", "compile": False, "nlayers": 4}
+_BRIEF |= {"batch_size": 2, "loss_scaling": _SAFE_SCALE, "precision": "fp32", "nlayers": 4}
+_BRIEF |= {"compile": False, "cuda_graphs": False}
 _DEEP_RATE = 0.0005  # a decoder that keeps all its layers is unstable at that rate, so rounding alone would fail it
 
 

@@ -183,9 +183,9 @@ def _memory_warnings(context: Context, spec: Spec, ranks: int) -> tuple[str, ...
     else:
         known = systems().get(context.system)
         available = context.gpu_memory_gib or (known and known.memory_gib) or float("inf")
-    if memory.peak / GIB <= available:
+    if memory.needed / GIB <= available:
         return ()
     return (
-        f"likely out of memory: about {memory.peak / GIB:.0f} GiB per device, of {available:.0f} GiB. "
+        f"likely out of memory: about {memory.needed / GIB:.0f} GiB per device, of {available:.0f} GiB. "
         "Lower batch_size, or raise recompute_layers, sharding_stage or nodes",
     )

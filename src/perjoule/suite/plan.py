@@ -59,7 +59,7 @@ def plan_benchmark(context: Context, parameters: dict[str, str], slot: Slot) -> 
     parts = [summary(context, job), *filter(None, [job.spec.precision])]
     parts += [f"{name} {value}" for name, value in settings.items()]
     if memory := context.workload.memory(job.spec, job.ranks):
-        parts.append(f"about {memory.peak / GIB:.1f} GiB per device")
+        parts.append(f"about {memory.needed / GIB:.1f} GiB per device")
     return Planned(slot.number, job, benchmark_script(context, job, slot), job_record(context, job), ", ".join(parts))
 
 

@@ -12,6 +12,7 @@ from typing import Any, Callable, NamedTuple
 
 import torch
 
+from perjoule.core.log import log
 from perjoule.core.run_folder import SAYS_OUT_OF_MEMORY
 from perjoule.core.spec import Spec
 from perjoule.train.backends.devices import is_gpu
@@ -31,7 +32,7 @@ def lose(code: str, why: str) -> None:
     """A path that only a part of the model has kept counts as lost."""
     if code not in _lost:
         _lost[code] = why
-        print(f"perjoule: going on without {code}: {why}", file=sys.stderr, flush=True)
+        log.warning(f"going on without {code}: {why}")
 
 
 def check_asked(spec: Spec) -> None:
@@ -66,7 +67,7 @@ def secure_compile_cache() -> None:
     except OSError as error:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = spare = tempfile.mkdtemp(prefix="perjoule-compile-")
         atexit.register(shutil.rmtree, spare, ignore_errors=True)
-        print(f"perjoule: the compiler's cache is {spare}, since {error}", file=sys.stderr, flush=True)
+        log.warning(f"the compiler's cache is {spare}, since {error}")
 
 
 def wants_compile(spec: Spec, device: torch.device) -> bool:

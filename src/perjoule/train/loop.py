@@ -131,9 +131,9 @@ class TimedLoop:
         self._times.append(self._step_s)
         self._finished += 1
         if self._group.rank.index == 0:
-            speed = f"step_time: {self._step_s:.6f}" + f" throughput: {self._work / self._step_s:.2f}" * (
-                self._work > 0
-            )
+            speed = f"step_time: {self._step_s:.6f}"
+            if self._work > 0:
+                speed += f" throughput: {self._work / self._step_s:.2f}"
             parts = (f"step {self._finished} ({name})", self._task.progress(total), speed)
             print(" ".join(filter(None, parts)), flush=True)
         self._task.check(self._finished, total)

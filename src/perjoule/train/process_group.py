@@ -16,6 +16,7 @@ from perjoule.core.errors import RunFailure
 from perjoule.core.files import write_text
 from perjoule.core.network import NAME_INTERFACE, own_address
 from perjoule.core.ranks import Rank, launch_id
+from perjoule.train import nccl
 from perjoule.train.backends.devices import is_gpu
 
 _RENDEZVOUS_TIMEOUT = timedelta(minutes=10)
@@ -40,11 +41,15 @@ class PendingSums:
 class ProcessGroup:
     def __init__(self, rank: Rank, device: torch.device, folder: Path) -> None:
         self.rank, self._device = rank, device
+        self._nccl_log: Path | None = None  # only rank 0 keeps one
         if rank.world == 1:
             return
         options: dict[str, Any] = {"backend": "gloo"}
         if is_gpu(device):
             options = {"backend": "nccl", "device_id": device}
+            if rank.index == 0:
+                self._nccl_log = folder / "nccl.log"
+                nccl.keep_log(self._nccl_log)
         # An address left in the environment by something else must not join two jobs.
         if "TORCHELASTIC_RUN_ID" not in os.environ:
             options["store"] = _rendezvous(rank, folder / f".rendezvous.{launch_id() or 'local'}")
@@ -62,6 +67,10 @@ class ProcessGroup:
     def barrier(self) -> None:
         """Returns when every rank's device has finished its work."""
         self.all_reduce(None, ()).wait()
+
+    def facts(self) -> dict[str, str | None]:
+        """For the provenance."""
+        return nccl.facts(self._nccl_log) if self._nccl_log else {}
 
     def leave(self) -> None:
         if self.rank.world > 1:

@@ -109,6 +109,8 @@ class RankRun:
         backend = backend_class(task.spec)(task.spec, self._rank, options.compile_only, options.compile_cache)
         spec = recorder.spec = backend.spec = replace(backend.spec, system=_system(backend))
         self._record["device"] = backend.facts
+        if predicted := self._workload.memory(spec, self._rank.world):
+            self._record["predicted_memory_bytes"] = predicted.peak
         in_force_w = None
         if spec.power_limit and not options.compile_only:  # otherwise NVML is the sampler's alone
             gpu = own_gpu(backend.facts.get("uuid"), self._rank.local)
@@ -151,4 +153,5 @@ class RankRun:
         termination.ignore_signals()  # the result is complete, whatever comes now
         collector.flush()
         self._record["peak_memory_bytes"] = backend.peak_memory()
+        recorder.provenance.update(group.facts())
         self._clean_ups.append(task.close)

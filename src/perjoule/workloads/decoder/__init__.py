@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Mapping
 
+from perjoule.core.accelerators import GIB, systems
 from perjoule.core.placement import check_pipeline, place_layers
 from perjoule.prepare.configs import read_config
 from perjoule.workloads.decoder.checks import check_gpt2_shape, check_placement
 from perjoule.workloads.decoder.hf_config import architecture_of
+from perjoule.workloads.decoder.memory import fewest_recomputed
 from perjoule.workloads.decoder.shapes import LLAMAS, SHAPES
 from perjoule.workloads.decoder.spec import Gpt2Spec, LlamaSpec
 from perjoule.workloads.decoder.tuning import IPU_AXES, LAYOUT_AXES, DecoderTuning
 from perjoule.workloads.decoder.workload import DecoderWorkload
+
+_USUAL_GIB = 79  # of a GPU that neither a tag nor the site describes
 
 
 class Gpt2(DecoderWorkload[Gpt2Spec]):
@@ -62,6 +66,16 @@ class Llama(DecoderWorkload[LlamaSpec]):
         if spec.model_config and not spec.architecture:
             spec = replace(spec, architecture=architecture_of(read_config(spec.model_config), spec.model_config))
         return replace(spec, max_len=spec.length)
+
+    def in_job(self, spec: LlamaSpec, parameters: Mapping[str, str], folder: Path) -> LlamaSpec:
+        """Where the benchmark leaves recompute_layers open, take the fewest with which the job fits its GPUs."""
+        if "device_memory_gib" not in parameters or parameters["recompute_layers"] or spec.recompute_layers:
+            return spec
+        system, ranks = systems().get(spec.system or ""), int(parameters["tasks"])
+        gib = float(parameters["device_memory_gib"]) or (system and system.memory_gib) or _USUAL_GIB
+        # More GPUs than usual keep the usual number, so that a sweep over nodes changes nothing else.
+        counted = max(spec.ranks_per_replica, min(ranks, int(parameters["usual_tasks"])))
+        return replace(spec, recompute_layers=fewest_recomputed(self.resolve(spec, ranks), counted, gib * GIB))
 
     def settings(self, spec: LlamaSpec, ranks: int) -> dict[str, Any]:
         if not spec.model_config:

@@ -16,7 +16,7 @@ from perjoule.train.kernels.fp8 import convert_to_fp8
 from perjoule.train.kernels.head import ChunkedHead
 from perjoule.train.replica import compute_dtype
 from perjoule.workloads.decoder.memory import recomputed_layers
-from perjoule.workloads.decoder.model import Decoder, Rotate, initial_value
+from perjoule.workloads.decoder.model import Attend, Decoder, Rotate, initial_value
 from perjoule.workloads.decoder.spec import DecoderSpec
 
 
@@ -36,8 +36,9 @@ def meta_init(spec: DecoderSpec, device: torch.device, layers: range | None = No
     if spec.implementation == "tuned":
         _tune(model, spec, device)
     if _kernel(spec, device, grouped=True) == attention.UNFUSED != _kernel(spec, device, grouped=False):
-        for block in model.blocks.values():
-            block.attend.repeats_keys = True
+        for module in model.modules():
+            if isinstance(module, Attend):
+                module.repeats_keys = True
     return model
 
 
@@ -50,10 +51,10 @@ def _kernel(spec: DecoderSpec, device: torch.device, grouped: bool) -> str:
 
 
 def attention_kernel(model: Decoder, spec: DecoderSpec, device: torch.device) -> str:
-    attend = next(iter(model.blocks.values())).attend
-    if isinstance(attend, cpu.BlockedAttend):
-        return "blocked"
-    return _kernel(spec, device, grouped=not attend.repeats_keys)
+    for module in model.modules():
+        if isinstance(module, Attend):
+            return _kernel(spec, device, grouped=not module.repeats_keys)
+    return "blocked"  # cpu.BlockedAttend
 
 
 def _tune(model: Decoder, spec: DecoderSpec, device: torch.device) -> None:
@@ -69,12 +70,10 @@ def _tune(model: Decoder, spec: DecoderSpec, device: torch.device) -> None:
             block.attend = cpu.BlockedAttend()
 
 
-def finish_blocks(model: Decoder, spec: DecoderSpec, device: torch.device, lean: bool = False) -> None:
-    """After tensor parallelism and before sharding. A checkpoint inside compiled code fails on split matrices.
-
-    `lean`: memory is short, as it is wherever a model is split.
-    """
+def finish_blocks(model: Decoder, spec: DecoderSpec, device: torch.device, keeps_less: bool = False) -> None:
+    """After tensor parallelism and before sharding. A checkpoint inside compiled code fails on split matrices."""
     recomputed = recomputed_layers(spec)
+    block: Any
     for layer, block in model.blocks.items():
         # Block by block, the first compilation serves all of them.
         if wants_compile(spec, device) and int(layer) in recomputed and spec.precision != "fp8":
@@ -83,7 +82,7 @@ def finish_blocks(model: Decoder, spec: DecoderSpec, device: torch.device, lean:
             block.before_last_product = compiled(block.before_last_product)
         elif wants_compile(spec, device):
             block.forward = compiled(block.forward)
-            if lean and int(layer) not in recomputed:
+            if keeps_less and int(layer) not in recomputed:
                 _keep_less(block)
         if int(layer) in recomputed:
             _recompute(block)

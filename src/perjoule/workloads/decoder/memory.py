@@ -1,13 +1,17 @@
 """The bytes that the fullest rank of a CPU or GPU run holds, as train/backends/memory_cap.py measures them.
 
-States and activations are counted. The numbers of passing copies and the runtime are fitted to CPU runs.
+States and activations are counted. The numbers of passing copies and the runtime are fitted: to CPU runs, and to what
+torch's allocator reserves on the null GPU.
 """
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from perjoule.workloads.decoder.spec import DecoderSpec
 
 _MIB = 2**20
+_MARGIN = 1.05  # for the model's own error
 _HEAD_ROWS_ON_CPUS, _HEAD_ROWS = 1024, 8192  # of a chunk of the tuned head
 
 
@@ -16,6 +20,18 @@ def recomputed_layers(spec: DecoderSpec) -> set[int]:
     per_stage = spec.shape.layers // spec.pipeline_parallel
     order = sorted(range(spec.shape.layers), key=lambda layer: (layer % per_stage, layer))
     return set(order[: spec.recompute_layers])
+
+
+def keeps_less(spec: DecoderSpec, ranks: int) -> bool:
+    """Whether compiled blocks redo their norms and activations. Memory is short wherever a model is split.
+
+    In fp8 the blocks keep 8-bit copies anyway, and the compiler would redo attention to save any more.
+    """
+    return spec.splits_model(ranks) and spec.precision != "fp8"
+
+
+def _compiled_on_gpus(spec: DecoderSpec) -> bool:
+    return spec.platform.accelerator and (spec.implementation == "tuned" if spec.compile is None else spec.compile)
 
 
 def _layer_parameters(spec: DecoderSpec) -> int:
@@ -51,27 +67,36 @@ def state_bytes(spec: DecoderSpec, ranks: int) -> int:
     """Weights, gradients and AdamW's moments."""
     count, element = stage_parameters(spec), _element_bytes(spec)
     if not spec.splits_model(ranks):
-        # Beside the 16: fp32 gradient sums, a GPU's 16-bit buffer on the way to them, and the reference's cast weights.
-        narrow, gpu = element == 2 and spec.implementation == "tuned", spec.platform.accelerator
-        sums = 4 * (gpu or ranks > 1 or (narrow and spec.accumulation > 1))
-        return (16 + sums + 2 * (gpu and spec.accumulation > 1 if narrow else element == 2)) * count
+        each, narrow = 16, element == 2 and spec.implementation == "tuned"
+        if spec.platform.accelerator or ranks > 1 or (narrow and spec.accumulation > 1):
+            each += 4  # the fp32 sums of the gradients
+        if element == 2 and not narrow:
+            each += 2  # the reference's cast weights
+        return each * count
     shards, weight = _shards(spec, ranks), element if spec.implementation == "tuned" else 4
     # A pipeline exchanges gradients once per update, so it keeps weights and gradients whole till then.
     pipelined = spec.pipeline_parallel > 1
     in_use = _tables(spec) * _table_parameters(spec) + 2 * _layer_parameters(spec)
     gathered = count if spec.sharding_stage < 3 or pipelined else in_use
     summed_whole = pipelined or (spec.sharding_stage < 2 and spec.accumulation > 1)
-    return 12 * count // shards + weight * min(count, gathered) + 4 * count // (1 if summed_whole else shards)
+    gradients = 4 * count // (1 if summed_whole else shards)
+    if summed_whole and spec.platform.accelerator:
+        gradients += 4 * count // shards  # what the exchange leaves is in another stream's memory
+    return 12 * count // shards + weight * min(count, gathered) + gradients
 
 
-def _layer_bytes(spec: DecoderSpec) -> float:
+def _layer_bytes(spec: DecoderSpec, ranks: int) -> float:
     """What one layer keeps of one micro batch for the backward pass."""
     shape, element = spec.shape, _element_bytes(spec)
-    whole, split = 4 * shape.width, shape.qkv_width + shape.attention_width + 2 * shape.mlp_inputs
+    whole, split = 4 * shape.width, shape.qkv_width + shape.attention_width + 2.0 * shape.mlp_inputs
     queries_and_keys = shape.attention_width + shape.kv_heads * shape.head_width
     split += queries_and_keys * (bool(shape.rotary) + shape.qk_norm)
-    if spec.platform.accelerator and spec.implementation == "tuned":
-        split -= shape.mlp_width * shape.gated  # compiled, SiLU is recomputed
+    if _compiled_on_gpus(spec):
+        split -= shape.mlp_width * shape.gated  # SiLU is redone
+        if keeps_less(spec, ranks):
+            whole, split = whole - 2 * shape.width, split - shape.mlp_width
+        elif spec.precision == "fp8":  # each product keeps its input in 8 bits
+            whole, split = whole - shape.width, split - shape.mlp_width / 2
     per_token = element * (whole + split / spec.tensor_parallel)
     if shape.rms_norm and not spec.platform.accelerator and spec.implementation == "reference":
         per_token += 4 * 2 * shape.width  # the CPU's RMSNorm keeps its result before the weight too
@@ -88,18 +113,19 @@ def _layer_bytes(spec: DecoderSpec) -> float:
 def _head_bytes(spec: DecoderSpec) -> float:
     tokens, element = spec.batch_size * spec.length, _element_bytes(spec)
     if spec.tensor_parallel > 1:
-        return tokens * spec.shape.padded_vocabulary / spec.tensor_parallel * 16
+        each = 2 * element if _compiled_on_gpus(spec) else 16
+        return tokens * spec.shape.padded_vocabulary / spec.tensor_parallel * each
     if spec.implementation == "reference":
         return tokens * spec.shape.padded_vocabulary * 12
-    # One chunk's scores are still there while the next one's are made.
     rows = _HEAD_ROWS if spec.platform.accelerator else _HEAD_ROWS_ON_CPUS
-    return min(tokens, 2 * rows) * spec.shape.padded_vocabulary * element
+    return min(tokens, rows) * spec.shape.padded_vocabulary * element
 
 
 def _activation_bytes(spec: DecoderSpec, ranks: int) -> int:
     """The first pipeline stage has the most micro batches in flight, and the last has the head."""
-    stages, layer = spec.pipeline_parallel, _layer_bytes(spec)
-    layers, inputs = spec.shape.layers // stages, spec.batch_size * spec.length * spec.shape.width * 4
+    stages, layer = spec.pipeline_parallel, _layer_bytes(spec, ranks)
+    layers, inputs = spec.shape.layers // stages, spec.batch_size * spec.length * spec.shape.width
+    inputs *= _element_bytes(spec) if spec.platform.accelerator and spec.implementation == "tuned" else 4
 
     def kept(recomputed: int) -> float:
         return (layers - recomputed) * layer + recomputed * inputs
@@ -108,29 +134,38 @@ def _activation_bytes(spec: DecoderSpec, ranks: int) -> int:
     # With fewer micro batches than stages, all forward passes come first.
     waiting = spec.accumulation if spec.accumulation < stages else 1
     last = waiting * kept(spec.recompute_layers // stages)
-    if stages == 1 and spec.accumulation == 1:
+    if _gradients_replace_activations(spec, ranks):
         # The layers' gradients, which state_bytes counts, appear only as their activations go.
         gradients = layers * _layer_parameters(spec) * _element_bytes(spec) // _shards(spec, ranks)
         first, last = 0, max(0, last - gradients)
-    return int(max(first, last + _head_bytes(spec)) + layer)
+    # torch's pipelines receive each micro batch into a buffer of its own, in a middle stage from both sides.
+    received = min(2, stages - 1) * spec.accumulation * inputs if spec.platform.accelerator else 0
+    return int(max(first, last + _head_bytes(spec)) + layer + received)
+
+
+def _gradients_replace_activations(spec: DecoderSpec, ranks: int) -> bool:
+    """A GPU sums a whole model's after each micro batch. A split one's are on another stream, with its own memory."""
+    if spec.platform.accelerator:
+        return not spec.splits_model(ranks)
+    return spec.pipeline_parallel == 1 and spec.accumulation == 1
 
 
 def _passing_bytes(spec: DecoderSpec, ranks: int) -> int:
     """Copies of the largest weight, the embedding: its two gradients, and the buffers of their exchange."""
+    table = 4 * _table_parameters(spec)
+    if spec.platform.accelerator:
+        # The allocator keeps each stream's buffers for gathering and reducing, of the tables and of two layers.
+        return 2 * table + 12 * _layer_parameters(spec) if spec.splits_model(ranks) else table // 2
     if not spec.splits_model(ranks):
-        copies = 1 if spec.accumulation == 1 else 2
-    elif spec.platform.accelerator:
-        copies = 3
-    else:  # gloo copies what it sends, and an untied head is sent with the embedding
-        copies = (4 if spec.pipeline_parallel > 1 else 6) * (_tables(spec) if spec.data_parallel(ranks) > 1 else 1)
-    whole_table = spec.tensor_parallel * (spec.tensor_parallel > 1)  # a split look-up's gradient
-    return 4 * (copies + whole_table) * _table_parameters(spec)
+        return table if spec.accumulation == 1 else 2 * table
+    # gloo copies what it sends.
+    return (4 if spec.pipeline_parallel > 1 else 6) * table
 
 
 def _runtime_bytes(spec: DecoderSpec, ranks: int) -> int:
-    """On a CPU, Python and the parts of torch that the run imports. On a GPU, the libraries' workspaces."""
+    """On a CPU, Python and the parts of torch that the run imports. On a GPU, workspaces and part-used blocks."""
     if spec.platform.accelerator:
-        return 64 * _MIB
+        return 192 * _MIB
     return (380 if spec.splits_model(ranks) else 280) * _MIB
 
 
@@ -141,3 +176,19 @@ def peak_bytes(spec: DecoderSpec, ranks: int) -> int:
         + _passing_bytes(spec, ranks)
         + _runtime_bytes(spec, ranks)
     )
+
+
+def context_bytes(spec: DecoderSpec, ranks: int) -> int:
+    """An allowance for what a GPU holds outside torch's allocator: CUDA's context and kernels, and NCCL's buffers."""
+    if not spec.platform.accelerator:
+        return 0
+    return (3 if ranks > 1 else 1) * 1024 * _MIB
+
+
+def fewest_recomputed(spec: DecoderSpec, ranks: int, device_bytes: float) -> int:
+    """The fewest recomputed layers with which the job fits such a device, or all of them."""
+    room = (device_bytes - context_bytes(spec, ranks)) / _MARGIN
+    for layers in range(spec.shape.layers):
+        if peak_bytes(replace(spec, recompute_layers=layers), ranks) <= room:
+            return layers
+    return spec.shape.layers

@@ -23,6 +23,7 @@ from perjoule.train.fast_paths import compiled, wants_compile
 from perjoule.train.replica import Replica, weight_dtype
 from perjoule.train.sharding import PipelineReplica, ShardedReplica, make_mesh, shard
 from perjoule.workloads.decoder.build import finish_blocks, materialize, meta_init
+from perjoule.workloads.decoder.memory import keeps_less
 from perjoule.workloads.decoder.model import Decoder
 from perjoule.workloads.decoder.spec import DecoderSpec
 
@@ -51,7 +52,7 @@ def lay_out(spec: DecoderSpec, device: torch.device, mesh: DeviceMesh) -> Decode
     model = meta_init(spec, device, range(stage * per_stage, (stage + 1) * per_stage))
     if spec.tensor_parallel > 1:
         _split_matrices(model, mesh["tensor"], is_gpu(device) and wants_compile(spec, device))
-    finish_blocks(model, spec, device, lean=True)
+    finish_blocks(model, spec, device, keeps_less(spec, mesh.size()))
     # An embedding that is not the head too need not be held, or exchanged, together with it.
     apart = [model.tokens] if model.first and not spec.shape.tied else []
     shard([*apart, *model.blocks.values(), model], spec, mesh)

@@ -15,7 +15,7 @@ from perjoule.core.metrics import HIGHER, LOSS, Metric, rate
 from perjoule.core.task import Task
 from perjoule.core.workload import Measured, Memory, Staged, Workload
 from perjoule.workloads.decoder.checks import check_fp8_sizes, check_layout, check_window
-from perjoule.workloads.decoder.memory import peak_bytes, state_bytes
+from perjoule.workloads.decoder.memory import context_bytes, peak_bytes, state_bytes
 from perjoule.workloads.decoder.spec import DecoderSpec
 
 OwnSpec = TypeVar("OwnSpec", bound=DecoderSpec)
@@ -93,7 +93,9 @@ class DecoderWorkload(Workload[OwnSpec]):
         return [Path(spec.input_files).parent] if spec.input_files else []
 
     def memory(self, spec: OwnSpec, ranks: int) -> Memory | None:
-        return None if spec.platform.pipelined else Memory(peak_bytes(spec, ranks), state_bytes(spec, ranks))
+        if spec.platform.pipelined:
+            return None
+        return Memory(peak_bytes(spec, ranks), state_bytes(spec, ranks), context_bytes(spec, ranks))
 
     def model(self, spec: OwnSpec) -> str:
         return f"{spec.shape.family} {spec.size}"

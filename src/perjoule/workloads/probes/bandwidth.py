@@ -69,23 +69,33 @@ def ranks_by_node(host: str) -> list[list[int]]:
     return list(nodes.values())
 
 
+def rails(nodes: list[list[int]]) -> list[list[int]]:
+    """Groups with one rank of each node. Ranks that only some nodes have are in none."""
+    return [list(rail) for rail in zip(*nodes)]
+
+
 def all_reduce(bench: Bench, values: Tensor, seconds: float, group: Any, own_node: bool) -> float:
-    """The bus bandwidth of nccl-tests: bytes / seconds x 2(n - 1)/n. Every rank of the group calls this."""
+    """The bus bandwidth of nccl-tests: bytes / seconds x 2(n - 1)/n.
+
+    Within a node, every rank of the group calls this. Across nodes every rank of the job does, and all groups work at
+    the same time, since they may share links.
+    """
+    voters = group if own_node else None
     count, small = distributed.get_world_size(group), values % 251 + 1  # the sum stays exact for 20,000 ranks
     what = "an all-reduce within the node" if own_node else "an all-reduce across nodes"
     weights = [rank % 3 + 1 for rank in range(count)]
     own, expected, out = weights[distributed.get_rank(group)], sum(weights) * small, torch.empty_like(small)
 
-    def total(value: float) -> float:
-        votes = torch.tensor([value], dtype=torch.float32, device=bench.device)
-        distributed.all_reduce(votes, group=group)
-        return votes.item()
+    def agreed(vote: bool) -> bool:
+        votes = torch.tensor([vote], dtype=torch.float32, device=bench.device)
+        distributed.all_reduce(votes, group=voters)
+        return votes.item() == distributed.get_world_size(voters)
 
     def trial() -> float:
         torch.mul(small, own, out=out)
-        total(0)  # all begin together, so that nobody times another's check
+        agreed(True)  # all begin together, so that nobody times another's check
         took = bench.seconds(lambda: distributed.all_reduce(out, group=group))
         bench.require(_differing(out, expected), out.numel(), what, own_node)
         return took
 
-    return _rate(4 * values.numel() * 2 * (count - 1) / count, trial, seconds, lambda vote: total(vote) == count)
+    return _rate(4 * values.numel() * 2 * (count - 1) / count, trial, seconds, agreed)

@@ -90,5 +90,18 @@ class ProbesTask(Task):
             if distributed.get_world_size(own) > 1:
                 found[WITHIN_NODE.key] = bandwidth.all_reduce(*probe, own, own_node=True)
         if len(nodes) > 1:
-            found[ACROSS_NODES.key] = bandwidth.all_reduce(*probe, None, own_node=False)
+            found[ACROSS_NODES.key] = self._across_nodes(values, nodes)
         return found
+
+    def _across_nodes(self, values: Tensor, nodes: list[list[int]]) -> float | None:
+        """What a node's links carry together, if each is as fast as this rank's.
+
+        Among all ranks NCCL may first add within each node and send less, which reads above the links' rate on two
+        nodes. With one rank of each node in a group, every byte that the formula counts crosses a link.
+        """
+        rails = bandwidth.rails(nodes)
+        on_rails = {rank for rail in rails for rank in rail}
+        alone = [[rank] for rank in range(self._rank.world) if rank not in on_rails]
+        own, _ = distributed.new_subgroups_by_enumeration([*rails, *alone])
+        rate = bandwidth.all_reduce(self._bench, values, self.spec.probe_seconds, own, own_node=False)
+        return len(rails) * rate if self._rank.index in on_rails else None
