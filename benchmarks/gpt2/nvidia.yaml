@@ -1,5 +1,5 @@
 # GPT-2 on NVIDIA GPUs. common.yaml explains the notation.
-# The 13B and 175B layouts fit the smallest GPU that has a tag, the A100 with 40 GB.
+# The 13B layout fits the smallest GPU that has a tag, the A100 with 40 GB. The 175B layout fits all the others.
 parameterset:
   name: modelParameter
   init_with: ../benchmarks/gpt2/common.yaml

@@ -102,7 +102,7 @@ def test_gpt2_gives_an_ok_row_through_jube(gpu, tmp_path):
     nvml = {name: value for name, value in gpu.items() if name != "LD_PRELOAD"}
     words = ("run", "gpt2", "--tag", "H100", "--site", "site.yaml", "--out", "runs", "-p", "duration=2")
     perjoule(*words, env=nvml, timeout=1800)
-    (row,) = rows(next(tmp_path.glob("runs/*/result/*.csv")).read_text())
+    (row,) = rows(next(tmp_path.glob("runs/*/result.csv")).read_text())
     assert (row["Status"], row["System"], row["Precision"]) == ("ok", "H100", "bf16")
     result = read_json(next(tmp_path.glob("runs/*/*_benchmark/work/result.json")))
     assert (result["fast_paths"], result["fast_paths_lost"]) == (["compile", "cuda_graphs"], {})

@@ -80,6 +80,7 @@ def play_rank_0(gpu, benchmark, job, out, *flags, env=None):
     )
     if job["world"] > 1:
         variables.update(RANK=0, LOCAL_RANK=0, WORLD_SIZE=job["world"])
+        variables["TORCH_NCCL_RANKS_PER_ROOT"] = job["world"]  # or torch would wait for a word from every 128th rank
     done = run(*command, env={**variables, **(env or {})}, code=None, timeout=1800)
     assert (out / "rank.0.json").exists(), done.stderr
     return Traced(read_json(out / "rank.0.json"), done.stdout, done.stderr)

@@ -113,14 +113,13 @@ def test_recomputation_keeps_fewer_activations():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", ["13B", "175B"])
-def test_the_default_layouts_of_the_large_models_fit_the_smallest_gpu(tmp_path, size):
+@pytest.mark.parametrize(("size", "smallest"), [("13B", "A100"), ("175B", "MI250")])
+def test_the_default_layouts_of_the_large_models_fit_the_smallest_gpu_that_the_manual_names(tmp_path, size, smallest):
     # `submit` is anything but sbatch here, so the job is planned as for a cluster and then refused.
     perjoule("run", "gpt2", "--site", "slurm", "--tag", size, "A100", "synthetic", "-p", "submit=false", code=1)
     job = read_json(next(tmp_path.glob("*_run/*/*_benchmark/work/job.json")))
     spec, ranks = Gpt2Spec.from_dict({**job["spec"], "precision": "bf16"}), job["world"]
-    memory = systems()["A100"].memory_gib * GIB
-    assert peak_bytes(spec, ranks) < 0.9 * memory
+    assert peak_bytes(spec, ranks) < 0.9 * systems()[smallest].memory_gib * GIB
 
     held, stage_ranks = [], ranks // spec.pipeline_parallel
     for stage in range(spec.pipeline_parallel):
@@ -135,7 +134,7 @@ def test_the_default_layouts_of_the_large_models_fit_the_smallest_gpu(tmp_path, 
         shard = sum(parameter.to_local().numel() for parameter in parameters)
         gathered = shard * spec.data_parallel(ranks)
         # Sharded: master, gradient and two moments. Gathered: 16-bit weights, and gradients being summed.
-        assert 16 * shard + 6 * gathered < 0.7 * memory
+        assert 16 * shard + 6 * gathered < 0.7 * systems()["A100"].memory_gib * GIB
         assert gathered <= stage_parameters(spec) * 1.001
         held.append(gathered * spec.tensor_parallel)
     assert sum(held) == approx(spec.shape.parameters(spec.length), rel=0.025)  # the embedding is at both ends

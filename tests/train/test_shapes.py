@@ -153,6 +153,21 @@ def test_the_layout_of_each_llama_tag_fits_80_gb():
 
 
 @pytest.mark.slow
+def test_70b_recomputes_no_more_layers_than_memory_demands():
+    def jobs(system, *words):
+        tags = ("--tag", "70B", system, "synthetic", "--out", system)
+        perjoule("run", "llama", "--site", "slurm", *tags, "-p", "submit=false", *words, code=1)
+        records = map(read_json, sorted(Path(system).glob("*/*_benchmark/work/job.json")))
+        return [(find("llama").spec.from_dict(job["spec"]), job["world"]) for job in records]
+
+    assert [spec.recompute_layers for spec, _ in jobs("H100", "nodes=16,32")] == [0, 0]
+    assert [spec.recompute_layers for spec, _ in jobs("H200", "recompute_layers=7")] == [7]
+    (spec, ranks), (larger, _) = jobs("MI250", "nodes=8,16")
+    assert 0 < spec.recompute_layers == larger.recompute_layers < 80
+    assert 0.9 < find("llama").memory(spec, ranks).needed / GIB / systems()["MI250"].memory_gib < 0.97
+
+
+@pytest.mark.slow
 def test_a_rotary_shape_on_ipus_follows_the_cpus_loss(ipus, tmp_path):
     flags = "--nhidden 16 --nlayers 3 --nheads 2 --position-embedding rotary --max-len 8 --gradient-accumulation 9"
     flags += " --steps 3 --warmup-steps 0 --learning-rate 0.03 --precision fp32"

@@ -80,7 +80,7 @@ def state_bytes(spec: DecoderSpec, ranks: int) -> int:
     gathered = count if spec.sharding_stage < 3 or pipelined else in_use
     summed_whole = pipelined or (spec.sharding_stage < 2 and spec.accumulation > 1)
     gradients = 4 * count // (1 if summed_whole else shards)
-    if summed_whole and spec.platform.accelerator:
+    if summed_whole and shards > 1 and spec.platform.accelerator:
         gradients += 4 * count // shards  # what the exchange leaves is in another stream's memory
     return 12 * count // shards + weight * min(count, gathered) + gradients
 
@@ -88,15 +88,13 @@ def state_bytes(spec: DecoderSpec, ranks: int) -> int:
 def _layer_bytes(spec: DecoderSpec, ranks: int) -> float:
     """What one layer keeps of one micro batch for the backward pass."""
     shape, element = spec.shape, _element_bytes(spec)
-    whole, split = 4 * shape.width, shape.qkv_width + shape.attention_width + 2.0 * shape.mlp_inputs
+    whole, split = 4 * shape.width, shape.qkv_width + shape.attention_width + 2 * shape.mlp_inputs
     queries_and_keys = shape.attention_width + shape.kv_heads * shape.head_width
     split += queries_and_keys * (bool(shape.rotary) + shape.qk_norm)
     if _compiled_on_gpus(spec):
         split -= shape.mlp_width * shape.gated  # SiLU is redone
-        if keeps_less(spec, ranks):
+        if keeps_less(spec, ranks) or spec.precision == "fp8":  # whose 8-bit copies save about as much
             whole, split = whole - 2 * shape.width, split - shape.mlp_width
-        elif spec.precision == "fp8":  # each product keeps its input in 8 bits
-            whole, split = whole - shape.width, split - shape.mlp_width / 2
     per_token = element * (whole + split / spec.tensor_parallel)
     if shape.rms_norm and not spec.platform.accelerator and spec.implementation == "reference":
         per_token += 4 * 2 * shape.width  # the CPU's RMSNorm keeps its result before the weight too
