@@ -74,7 +74,9 @@ class ProcessGroup:
 
     def leave(self) -> None:
         if self.rank.world > 1:
-            self.barrier()
+            # The sums must outlive the group. Freeing them takes the GIL, which is held while gloo's worker is joined.
+            last = self.all_reduce(None, ())
+            last.wait()
             distributed.destroy_process_group()
 
 
