@@ -46,6 +46,26 @@ def test_shared_work_needs_the_number_of_ranks(launched):
     assert launch_id() == "7f3e" and launched("WORLD_SIZE=4").with_known_world().world == 4
 
 
+STEP = "SLURM_JOB_ID=7 SLURM_STEP_ID=2 SLURM_PROCID=0 "
+
+
+@pytest.mark.parametrize(
+    ("variables", "name"),
+    [
+        (STEP + "SLURM_STEP_NUM_TASKS=8", "7.2"),
+        (STEP + "SLURM_STEP_NUM_TASKS=2 RANK=0 WORLD_SIZE=8 GROUP_WORLD_SIZE=2 TORCHELASTIC_RUN_ID=none", "7.2"),
+        (STEP + "SLURM_STEP_NUM_TASKS=1 RANK=0 WORLD_SIZE=8 LOCAL_WORLD_SIZE=8", "7.2"),
+        # A step on each node, whose ranks join: they must not take each other for other launches.
+        (STEP + "SLURM_STEP_NUM_TASKS=1 RANK=0 WORLD_SIZE=8 GROUP_WORLD_SIZE=2 LOCAL_WORLD_SIZE=4", None),
+        (STEP + "SLURM_STEP_NUM_TASKS=1 OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=8 PMIX_NAMESPACE=41", "41"),
+        ("RANK=0 WORLD_SIZE=8 TORCHELASTIC_RUN_ID=c0ffee", "c0ffee"),
+        ("RANK=0 WORLD_SIZE=8 MASTER_PORT=29500", None),
+    ],
+)
+def test_a_launch_has_a_name_only_if_all_its_ranks_share_it(launched, variables, name):
+    assert launch_id(launched(variables).world) == name
+
+
 def test_the_trainer_does_not_guess_the_number_of_ranks():
     assert "Set WORLD_SIZE" in refusal(sys.executable, TRAINER, env={"PALS_RANKID": 0, "PALS_LOCAL_SIZE": 2})
 

@@ -20,11 +20,11 @@ from pathlib import Path
 
 import torch
 
+from perjoule.core.processes import family
 from perjoule.core.ranks import Rank
 from perjoule.energy.collector import Collector
 from perjoule.energy.files import rank_files
 from perjoule.energy.methods import select
-from perjoule.energy.processes import family
 from perjoule.train.backends.memory_cap import peak_memory
 from perjoule.train.loop import TimedLoop
 from perjoule.train.probe import matmul_flops

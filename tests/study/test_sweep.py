@@ -22,8 +22,8 @@ from support.offline import OFFLINE, SECOND_NAME, can_go_offline
 from support.small_disk import says_only_that_it_is_full, small_disk
 
 from perjoule.core.errors import InputError
+from perjoule.core.processes import family
 from perjoule.energy.channel import SHARED
-from perjoule.energy.processes import family
 from perjoule.study.sweep import remote
 from perjoule.study.sweep.configs import read_config
 from perjoule.study.sweep.folds import Fold, find_folds

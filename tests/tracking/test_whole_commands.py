@@ -58,6 +58,36 @@ def test_a_command_that_did_not_finish_has_not_done_its_work(shell, code, status
     assert (read_json("run/result.json")["status"], read_json("run/result.json")["metrics"]) == (status, {})
 
 
+IN_A_JOB = {"SLURM_JOB_ID": 1, "SLURMD_NODENAME": "n1", "SLURM_JOB_NUM_NODES": 2}
+
+
+@pytest.mark.parametrize(
+    ("variables", "command", "nodes"),
+    [
+        (IN_A_JOB, "./wrapper", 2),
+        ({**IN_A_JOB, "SLURM_STEP_NUM_NODES": 1}, "./srun train", 2),
+        ({}, "./mpirun --host a:4,b:4,c:4 train", 3),
+        ({}, "./wrapper -m torch.distributed.run --nnodes=4 train", 4),
+        ({**IN_A_JOB, "SLURM_STEP_NUM_NODES": 1}, "./wrapper --nnodes=4", 1),
+    ],
+)
+def test_the_work_of_other_nodes_is_not_divided_by_this_ones_energy(nvml, variables, command, nodes):
+    program = Path(command.split()[0])
+    program.write_text("#!/bin/sh\nsleep 0.3\n")
+    program.chmod(0o755)
+    said = perjoule(*WORK, "run", "--", *command.split(), env={**nvml(), **variables}).stderr
+    result = read_json("run/result.json")
+    assert result["status"] == "ok" and result["metrics"]["window_tokens"] == 600
+    assert result["energy"]["complete"] == ("tokens_per_wh" in result["metrics"]) == (nodes == 1)
+    assert (f"only 1 of the job's {nodes} nodes" in said) == (nodes > 1)
+
+
+def test_a_login_node_is_not_measured_for_the_job_that_it_starts():
+    Path("srun").touch(0o755)
+    assert "Measure inside the job" in in_process.refusal(*WORK, "run", "--", "./srun", "-N1", "train")
+    assert not Path("run").exists()
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

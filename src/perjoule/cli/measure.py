@@ -8,12 +8,12 @@ import os
 import re
 import shlex
 import shutil
-import sys
 from dataclasses import replace
 from pathlib import Path
 
 from perjoule.core.errors import InputError
 from perjoule.core.files import replacing
+from perjoule.core.log import log
 from perjoule.core.ranks import Rank, this_rank
 from perjoule.energy.collector import Collector
 from perjoule.energy.command import run_command
@@ -81,7 +81,7 @@ def execute(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("GCDA_MONITOR", "1")  # or the command's IPUs report no power
     peers = (arguments.mpi_ranks or [0]) if arguments.use_mpi else None
     if peers and rank.index not in peers:
-        return run_command(command)
+        return run_command(command).code
 
     files = jpwr_files(arguments.df_out, _suffix(arguments, rank))
     collector = Collector(files, selection, arguments.interval, rank, peers=peers, extent=job_extent(rank))
@@ -94,16 +94,16 @@ def execute(arguments: argparse.Namespace) -> int:
             "--ignore-measure-errors to run the command anyway."
         )
     for problem in missing:
-        _say(f"not measured: {problem}")
-    code = run_command(command)
+        log.warning(f"not measured: {problem}")
+    code = run_command(command).code
     try:
         recording = collector.stop()
         if arguments.df_filetype == "h5":
             _write_h5(files)
         for line in [*_summary(recording), f"files: {files.power} and {files.energy.name}"]:
-            _say(line)
-    except OSError as error:  # the command's exit code matters more
-        _say(f"the energy files could not be written: {error}")
+            log.info(line)
+    except (OSError, InputError) as error:  # the command's exit code matters more
+        log.error(f"the energy files could not be written: {error}")
     return code
 
 
@@ -125,24 +125,20 @@ def _measure_as_run(arguments: argparse.Namespace, command: list[str], rank: Ran
     return measure_command(spec, command, arguments.out, rank.with_known_world(), not arguments.ignore_measure_errors)
 
 
-def _say(line: str) -> None:
-    print(f"perjoule: {line}", file=sys.stderr)
-
-
 def _replay_at_once(path: Path, rank: Rank) -> int:
     from perjoule.energy.journal import read_log
     from perjoule.energy.logs import PowerLog
     from perjoule.energy.sensors.replay import replayed_channels
 
-    log = PowerLog(path)
-    recording = read_log(log, rank.host, None, replayed_channels(log))
+    power_log = PowerLog(path)
+    recording = read_log(power_log, rank.host, None, replayed_channels(power_log))
     total = add_up([recording])
     if total.joules is None:
         faults = "; ".join(reason.text for reason in total.reasons if reason.grade == POOR)
         raise InputError(f"{path} gives no energy ({faults}). Check its power column and that column's unit.")
     print(*_summary(recording), sep="\n")
-    if log.cut_line:
-        print(f"note: line {log.cut_line} may have been cut, and is left out. If it is whole, end it with a line break")
+    if line := power_log.cut_line:
+        print(f"note: line {line} may have been cut, and is left out. If it is whole, end it with a line break")
     return 0
 
 

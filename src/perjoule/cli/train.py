@@ -40,7 +40,9 @@ def _runs(workload: Workload[Any]) -> str:
 
 
 def _new_folder(workload: Workload[Any], rank: Rank) -> Path:
-    name = launch_id() if rank.world > 1 else f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    name = launch_id(rank.world) if rank.world > 1 else f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    if name is None and "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("LOCAL_WORLD_SIZE") == str(rank.world):
+        name = f"torchrun-{os.getppid()}"  # one torchrun is the parent of all
     if name is None:
         raise InputError("these ranks have no common name for a run folder. Add --out DIR.")
     return Path(_runs(workload), name)

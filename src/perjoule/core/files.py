@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import tempfile
 import uuid
 from pathlib import Path
 from typing import Any, Iterator
 
 from perjoule.core.errors import InputError, is_disk_full
 
+_LEAST_FREE_BYTES = 2**20  # a process that failed to write its records has removed their beginnings again
 # Every stored record names its kind and version. Raise a version together with a migration in `check_format`.
 FORMATS = {
     "result": 1,
@@ -70,6 +72,19 @@ def make_private(path: Path) -> None:
 def copy_text(source: Path, target: Path, executable: bool = False) -> None:
     """Copies a file as `write_text` would write it. The copy of a private file is private."""
     write_text(target, source.read_text(encoding="utf-8"), executable, is_private(source))
+
+
+def check_space(folder: Path) -> None:
+    """Raises the OSError of a full disk. Only writing tells, since a quota does not show in the free space."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as stream:
+            stream.write(os.urandom(_LEAST_FREE_BYTES))
+            stream.flush()
+            os.fsync(stream.fileno())
+    except OSError as error:
+        if is_disk_full(error):
+            error.filename = str(folder)
+            raise
 
 
 def stamp(kind: str) -> dict[str, Any]:

@@ -18,6 +18,8 @@ _LAUNCHERS = (
     ("PALS_RANKID", "WORLD_SIZE", ("PALS_LOCAL_RANKID",)),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_LOCALID",)),
 )
+_RANKS_ON_NODE = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+_OF_A_LAUNCH = ("SLURM_JOB_ID", "SLURM_RESTART_COUNT", "PBS_JOBID", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT")
 
 
 @dataclass(frozen=True)
@@ -70,15 +72,29 @@ def _number(name: str, default: int | None = None) -> int:
     return int(text)
 
 
-def launch_id() -> str | None:
-    """A name that all ranks of one launch share and that other launches lack, if the launcher gives one."""
-    env = os.environ
+def launch_id(world: int | None = None) -> str | None:
+    """Returns a name that all `world` ranks of one launch share and other launches lack, if the launcher gives one."""
+    env, size = os.environ, str(world or this_rank().world)
     if env.get("TORCHELASTIC_RUN_ID", "none") != "none":
         return env["TORCHELASTIC_RUN_ID"]
-    if "TORCHELASTIC_RUN_ID" in env and env.get("LOCAL_WORLD_SIZE") == env.get("WORLD_SIZE"):
-        return f"torchrun-{os.getppid()}"
-    if env.get("PALS_APID"):
+    if env.get("OMPI_COMM_WORLD_SIZE") == size and env.get("PMIX_NAMESPACE"):
+        return env["PMIX_NAMESPACE"]
+    in_step = "SLURM_STEP_ID" in env and "SLURM_JOB_ID" in env
+    if env.get("PALS_APID") and (not in_step or _under_pals()):
         return env["PALS_APID"]
-    if "SLURM_STEP_ID" in env and "SLURM_JOB_ID" in env:
+    if in_step and _step_holds(size):
         return f"{env['SLURM_JOB_ID']}.{env['SLURM_STEP_ID']}"
     return None
+
+
+def _step_holds(world: str) -> bool:
+    """Whether all ranks are in this Slurm step. A script may also start a step on each node, and let them join."""
+    env, tasks = os.environ, os.environ.get("SLURM_STEP_NUM_TASKS")
+    if tasks and tasks in (world, env.get("GROUP_WORLD_SIZE")):  # a task is a rank, or a node's torchrun
+        return True
+    return any(env.get(name) == world for name in _RANKS_ON_NODE)
+
+
+def launch_key(world: int) -> str:
+    """Returns all that is known to tell this launch from another. Without a `launch_id`, two launches may agree."""
+    return " ".join([str(world), launch_id(world) or "", *(os.environ.get(name, "") for name in _OF_A_LAUNCH)])

@@ -101,7 +101,9 @@ class Collector:
             self.sensors = self._await_sensors()
             self._write_headers()
             self.flush()
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, OSError) and error.filename is None:  # a write names no file
+                error.filename = str(self.files.power.parent)
             self._process.kill()
             self.discard()
             raise

@@ -2,56 +2,80 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
 import signal
 import subprocess
-import sys
+import threading
 import time
-from typing import Callable, Sequence
+from typing import NamedTuple, Sequence
+
+from perjoule.core.log import log
+from perjoule.core.processes import is_stopped
+from perjoule.core.supervisor import GRACE_S, tied_to_parent
 
 _PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
-_SET_PARENT_DEATH_SIGNAL = 1  # prctl
 _SENT_BY_KERNEL = 0x80
-_SAVING_S = 8.0  # between SIGTERM and SIGKILL
+_LOOK_EVERY_S = 0.2
+_SUSPENDED_S = 1.0  # between two looks: this process was stopped or frozen, and the command with it
 
 
-def run_command(
-    command: Sequence[str], hear: Callable[[int], None] = lambda number: None, deadline: float | None = None
-) -> int:
-    """Returns its exit code, 128 + N after signal N. Signals stay blocked, so that results can be saved.
+class CommandExit(NamedTuple):
+    code: int  # 128 + N after signal N
+    signals: Sequence[int] = ()  # that came for the command; SIGALRM is the deadline
+    suspended_s: float = 0.0
 
-    `hear` gets each signal for the command. At `deadline`, a Unix time, that is SIGALRM, and the command is ended.
+
+def run_command(argv: Sequence[str], deadline: float | None = None) -> CommandExit:
+    """Runs a command to its end, or ends it at `deadline`, a Unix time.
+
+    Signals stay blocked afterwards, so that results can be saved.
     """
     awaited = _PASSED_ON | {signal.SIGCHLD} | ({signal.SIGALRM} if deadline else set())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
-
-    def in_child() -> None:
-        # SIGKILL cannot be passed on, so the kernel does it.
-        prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-        if os.getppid() != parent:
-            os._exit(128 + signal.SIGKILL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
-        # Open descriptors stay open: an MPI launcher hands its ranks a socket that way.
-        process = subprocess.Popen(command, preexec_fn=in_child, close_fds=False)
+        # SIGKILL cannot be passed on, so the kernel does it. Open descriptors stay open: an MPI launcher hands its
+        # ranks a socket that way.
+        process = subprocess.Popen(argv, preexec_fn=tied_to_parent(signal.SIGKILL, blocked), close_fds=False)
     except OSError as error:
-        print(f"perjoule: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
-        return 126
+        log.error(f"cannot run {argv[0]}: {error.strerror}")
+        return CommandExit(126)
     if deadline:
-        signal.setitimer(signal.ITIMER_REAL, max(0.001, deadline - time.time()), _SAVING_S)
-    ending = signal.SIGTERM
+        signal.setitimer(signal.ITIMER_REAL, max(0.001, deadline - time.time()), GRACE_S)
+    signals: list[int] = []
+    watch = _SuspensionWatch(process.pid)
     while process.poll() is None:
         received = signal.sigwaitinfo(awaited)
-        if received.si_signo != signal.SIGCHLD:
-            hear(received.si_signo)
-        # A terminal's Ctrl-C has reached the command already, and a second one often means "abort".
-        if received.si_signo not in (signal.SIGCHLD, signal.SIGALRM) and received.si_code != _SENT_BY_KERNEL:
-            process.send_signal(received.si_signo)
+        if received.si_signo == signal.SIGCHLD:
+            continue
         if received.si_signo == signal.SIGALRM:
-            process.send_signal(ending)
-            ending = signal.SIGKILL
-    return process.returncode if process.returncode >= 0 else 128 - process.returncode
+            process.send_signal(signal.SIGKILL if signal.SIGALRM in signals else signal.SIGTERM)
+        elif received.si_code != _SENT_BY_KERNEL:
+            # A terminal's Ctrl-C has reached the command already, and a second one often means "abort".
+            process.send_signal(received.si_signo)
+        signals.append(received.si_signo)
+    code = process.returncode if process.returncode >= 0 else 128 - process.returncode
+    return CommandExit(code, signals, watch.finish())
+
+
+class _SuspensionWatch(threading.Thread):
+    """Adds up the time for which a command is stopped. Looking also finds a frozen cgroup, which sends no signal."""
+
+    def __init__(self, pid: int) -> None:
+        super().__init__(daemon=True)
+        self._pid, self._ended = pid, threading.Event()
+        self._seconds, self._looked = 0.0, time.monotonic()
+        self.start()
+
+    def run(self) -> None:
+        ended = False
+        while not ended:
+            was_stopped = is_stopped(self._pid)
+            ended = self._ended.wait(_LOOK_EVERY_S)
+            before, self._looked = self._looked, time.monotonic()
+            if was_stopped or self._looked - before > _SUSPENDED_S:
+                self._seconds += self._looked - before
+
+    def finish(self) -> float:
+        self._ended.set()
+        self.join()
+        return self._seconds

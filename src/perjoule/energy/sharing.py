@@ -9,9 +9,9 @@ import subprocess
 from pathlib import Path
 from typing import Collection
 
+from perjoule.core.processes import descends_from, family
 from perjoule.energy import processes
 from perjoule.energy.channel import Target
-from perjoule.energy.processes import descends_from, family
 
 # Slurm's count of a node's CPUs. A job script sets it for an image, which has no sinfo.
 NODE_CPUS = "PERJOULE_NODE_CPUS"

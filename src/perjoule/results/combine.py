@@ -16,7 +16,7 @@ from perjoule.core.secrets import masked, secrets_in, without_secrets
 from perjoule.core.workload import Measured
 from perjoule.energy.files import files_of
 from perjoule.energy.totals import Total
-from perjoule.results.counted import counted_notes, counted_status
+from perjoule.results.counted import counted_notes, counted_status, suspension_section
 from perjoule.results.devices import device_metrics, device_watts
 from perjoule.results.energy import combined_table, energy_section, total_of
 from perjoule.results.fast_paths import FAST_PATH_LOST, fast_paths_section, lost_notes
@@ -75,7 +75,8 @@ def combine_run(folder: RunFolder, output: Path, paths: Sequence[Path] = ()) -> 
     figures: dict[str, Any] = {}
     throughput, by_device = None, []
     if status == OK:
-        throughput = throughput_section([record["window"] for record in records])
+        windows = [record["window"] for record in records]
+        throughput = throughput_section(windows) or suspension_section(windows)
         names = {device["name"] for device in devices}
         peak = job.get("peak_tflops") or (peak_tflops(names.pop()) if len(names) == 1 else None)
         figures = common_figures(workload, spec, records, _watt_hours([total]))

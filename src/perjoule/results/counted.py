@@ -6,9 +6,12 @@ from statistics import fmean
 from typing import Any, Sequence
 
 from perjoule.core.run_folder import FAILED, OK, OOM, SAYS_OUT_OF_MEMORY
+from perjoule.energy.quality import POOR
+from perjoule.results.steadiness import STALL, Disturbance
 
 _UNEVEN = 0.02  # of the longest window
 _LEAST_S = 0.1
+_SUSPENDED, _LEAST_SUSPENDED_S = 0.02, 0.3  # of the window, and at least
 _CLOCKS_S = 60.0  # by which the clocks of two nodes may differ
 
 
@@ -38,6 +41,16 @@ def _problem(records: Sequence[dict[str, Any]]) -> str | None:
     if not sum(record["window"]["work"] for record in records):
         return "the steps in the window counted no work. Give run.step the work of each."
     return None
+
+
+def suspension_section(windows: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    """Returns the `throughput` of a window that has no step times, if it was suspended for long enough to matter."""
+    suspended_s = max(window.get("suspended_s", 0) for window in windows)
+    share = suspended_s / max(window["seconds"] for window in windows) if suspended_s else 0
+    if suspended_s < _LEAST_SUSPENDED_S or share < _SUSPENDED:
+        return None
+    text = f"stall: the program was suspended for {suspended_s:.1f} s, or {share:.0%} of the window"
+    return {"quality": POOR, "reasons": [Disturbance(STALL, POOR, text)._asdict()]}
 
 
 def counted_notes(records: Sequence[dict[str, Any]]) -> list[str]:

@@ -20,13 +20,14 @@ from perjoule.core.errors import InputError, Parser, exit_code
 from perjoule.core.files import read_record, write_text
 from perjoule.core.flags import to_flags
 from perjoule.core.locations import suite_root
+from perjoule.core.processes import family
 from perjoule.core.ranks import Rank, this_rank
+from perjoule.core.rendezvous import meet
 from perjoule.core.run_folder import RunFolder
+from perjoule.core.supervisor import GRACE_S, end_processes
 from perjoule.selftest.declaration import SENSORS, TRAINING, Plan, Trial, exit_file, log_file, skip_file
-from perjoule.selftest.meeting import meet
 from perjoule.workloads import stored
 
-_GRACE_S = 10  # for a process to save its record
 _FAILED = "failed"  # a file that tells a trial's other ranks not to wait
 
 Trainer = Callable[[str], int]  # a launcher's main, which reads sys.argv
@@ -89,12 +90,12 @@ class Runner:
         try:
             while process.is_alive() and time.time() < deadline and _FAILED not in os.listdir(folder):
                 process.join(0.2)
-            process.join(_GRACE_S / 2)  # it may be about to say what went wrong
+            process.join(GRACE_S / 2)  # it may be about to say what went wrong
         finally:
-            process.terminate()
-            process.join(_GRACE_S)
-            process.kill()
-            process.join(_GRACE_S)
+            if process.pid and process.is_alive():
+                members = family(process.pid)
+                end_processes(lambda: members)
+                process.join(GRACE_S)
         return process.exitcode
 
     def _be(self, trial: Trial, folder: Path, rank: Rank, deadline: float) -> None:

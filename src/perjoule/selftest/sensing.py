@@ -12,6 +12,7 @@ import torch
 from perjoule.core.errors import RunFailure
 from perjoule.core.files import write_record
 from perjoule.core.ranks import Rank
+from perjoule.core.rendezvous import meet
 from perjoule.core.run_folder import OK, RunFolder
 from perjoule.core.spec import Spec
 from perjoule.core.task import Task
@@ -20,7 +21,6 @@ from perjoule.energy.collector import Collector
 from perjoule.energy.files import rank_files
 from perjoule.energy.methods import select
 from perjoule.selftest.declaration import IDLE, TOGETHER, Trial, turn
-from perjoule.selftest.meeting import meet
 from perjoule.train import heap, termination
 from perjoule.train.backends import Backend, backend_class
 from perjoule.train.backends.devices import is_gpu

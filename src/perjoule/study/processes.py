@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from perjoule.core.locations import PACKAGE
-from perjoule.study.keeper import GRACE_S
-
-_START = (
-    "import sys; sys.path.append(sys.argv[1]); from perjoule.study.keeper import main; sys.exit(main(*sys.argv[2:]))"
-)
-_KEEPER = (sys.executable, "-I", "-S", "-c", _START, str(PACKAGE.parent))
+from perjoule.core import supervisor
 
 
 def interrupt_on_termination() -> None:
@@ -45,16 +36,8 @@ def run_processes(
     try:
         with log.open("ab") as stream:
             for environment in environments:
-                process = subprocess.Popen(
-                    [*_KEEPER, str(os.getpid()), *command],
-                    env=environment,
-                    cwd=cwd,
-                    stdin=subprocess.DEVNULL,
-                    stdout=stream,
-                    stderr=stream,
-                    start_new_session=True,  # and no preexec_fn, whose fork hooks would swallow a Ctrl-C
-                )
-                processes.append(process)
+                options = {"env": environment, "cwd": cwd, "stdout": stream, "stderr": stream}
+                processes.append(supervisor.start(command, ends_with_caller=True, **options))
         while time.monotonic() < deadline:
             codes = [process.poll() for process in processes]
             if any(codes) or None not in codes:
@@ -62,12 +45,4 @@ def run_processes(
             time.sleep(0.02)
         return None
     finally:
-        _end(processes)
-
-
-def _end(processes: Sequence[subprocess.Popen[bytes]]) -> None:
-    for process in processes:
-        process.terminate()
-    for process in processes:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(3 * GRACE_S)
+        supervisor.stop(processes)

@@ -6,14 +6,13 @@ import contextlib
 import math
 import os
 import re
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from perjoule.core.errors import InputError, is_disk_full
-from perjoule.core.files import read_record
+from perjoule.core.errors import InputError
+from perjoule.core.files import check_space, read_record
 from perjoule.core.run_folder import (
     CANCELLED,
     COMPILED,
@@ -31,7 +30,6 @@ from perjoule.results.status import log_tail
 from perjoule.study.processes import run_processes
 
 _NOT_INHERITED = re.compile("RANK|LOCAL_RANK|WORLD_SIZE|TORCHELASTIC_.*|RAY_.*")
-_LEAST_BYTES = 2**20  # a trial that failed to write its records has removed their beginnings again
 # Under a memory cap, libraries and threads' stacks count too. A thread may fail for other causes, unless it is near.
 _NO_LIBRARY = "failed to map segment from shared object"
 _NO_THREAD = re.compile(
@@ -132,16 +130,3 @@ def rank_environments(ranks: int | None, **variables: str) -> list[dict[str, str
     shared = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.fullmatch(name)} | variables
     numbers = map(str, range(ranks or 0))
     return [{**shared, "RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": str(ranks)} for rank in numbers] or [shared]
-
-
-def check_space(folder: Path) -> None:
-    """Only writing tells: a quota does not show in the free space."""
-    try:
-        with tempfile.TemporaryFile(dir=folder) as stream:
-            stream.write(os.urandom(_LEAST_BYTES))
-            stream.flush()
-            os.fsync(stream.fileno())
-    except OSError as error:
-        if is_disk_full(error):
-            error.filename = str(folder)
-            raise

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, NamedTuple
 
+from perjoule.core.processes import group_members
 from perjoule.core.secrets import mask_message
+from perjoule.core.supervisor import GRACE_S, end_processes
 from perjoule.suite.jube import Jube
 
 
@@ -63,9 +63,6 @@ def _pass_on(messages: IO[str]) -> str:
 
 
 def _interrupt(process: subprocess.Popen[str]) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGTERM)
-        process.wait()
-        for _ in range(150):  # a job that runs in place is saving its records
-            os.killpg(process.pid, 0)
-            time.sleep(0.1)
+    """Ends JUBE's process group. A job that runs in place gets the time that its own supervisor allows it."""
+    end_processes(lambda: group_members(process.pid), grace_s=1.5 * GRACE_S)
+    process.wait()

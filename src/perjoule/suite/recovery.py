@@ -3,32 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
-import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 from perjoule.core.errors import InputError, is_disk_full
-from perjoule.core.files import copy_text, read_record
+from perjoule.core.files import check_space, copy_text, read_record
 from perjoule.core.run_folder import CANCELLED, SAYS_DISK_FULL, UNTESTED, RunFolder
 from perjoule.results.hosts import forgotten, never_ran
 from perjoule.results.status import log_tail, run_status
 from perjoule.suite import parts
 from perjoule.suite.jube_files import FIRST_STATE, STATE, job_folders, stored_workpackages
 
-_ROOM_BYTES = 2**20
-
 
 def disk_is_full(folder: Path) -> bool:
-    """Found by writing, since a quota shows in no other way."""
+    """Whether the disk is full that holds a folder, or would hold it."""
     try:
-        with tempfile.TemporaryFile(dir=next(filter(Path.exists, [folder, *folder.parents]))) as probe:
-            probe.write(os.urandom(_ROOM_BYTES))
-            probe.flush()
-            os.fsync(probe.fileno())
+        check_space(next(filter(Path.exists, [folder, *folder.parents])))
     except OSError as error:
         return is_disk_full(error)
     return False

@@ -6,14 +6,14 @@ import contextlib
 import os
 import signal
 import socket
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Sequence
 
+from perjoule.core import rendezvous
 from perjoule.core.accelerators import systems
 from perjoule.core.errors import InputError, RunFailure
-from perjoule.core.files import read_record, write_record, write_text
+from perjoule.core.files import read_record, write_record
 from perjoule.core.locations import PACKAGE
 from perjoule.core.log import log
 from perjoule.core.network import own_address
@@ -23,29 +23,30 @@ from perjoule.core.run_folder import CANCELLED, FAILED, OK, TIMEOUT, RunFolder
 from perjoule.energy.command import run_command
 from perjoule.energy.limits import Gpu, visible_gpus
 from perjoule.energy.own_devices import platform_of
+from perjoule.energy.recording import Extent
 from perjoule.recording.fixed_limit import fixed_limit
 from perjoule.recording.recorder import Recorder
+from perjoule.recording.status import status_of
 from perjoule.tracking import folder as folders
 from perjoule.tracking.announce import announce
 from perjoule.tracking.devices import device_facts, measure_on, system_name
+from perjoule.tracking.launchers import command_extent
 
 WINDOW = "command"
 _INCLUDED = "the window is the whole command, so its set-up is included in every figure. `track` leaves that out"
 _CANCELLING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-_RENDEZVOUS_S = 600
 
 
-def _execute(recorder: Recorder, words: Sequence[str], deadline: float | None = None) -> tuple[int, str, str | None]:
-    """The exit code, the status and its reason. A command that was told to stop has not done its work."""
-    heard: list[int] = []
+def _execute(recorder: Recorder, argv: Sequence[str], deadline: float | None = None) -> tuple[int, str, str | None]:
+    """Returns the exit code, the status and its reason. A command that was told to stop has not done its work."""
     began = recorder.begin(WINDOW)
-    code = run_command(words, heard.append, deadline)
+    code, signals, suspended_s = run_command(argv, deadline)
     seconds = recorder.begin(None) - began
-    work = recorder.spec.work * (recorder.rank.index == 0)
+    work = recorder.spec.work if recorder.rank.index == 0 else 0.0  # it is that of all ranks
     window = {"steps": 1, "seconds": seconds, "work": int(work) if work.is_integer() else work}
-    recorder.record.update(window=window, power_limit_w=recorder.common_limit_w())
-    stopped = [number for number in (*heard, code - 128) if number in _CANCELLING]
-    if signal.SIGALRM in heard:
+    recorder.record.update(window={**window, "suspended_s": suspended_s}, power_limit_w=recorder.common_limit_w())
+    stopped = [number for number in (*signals, code - 128) if number in _CANCELLING]
+    if signal.SIGALRM in signals:
         return code or 1, TIMEOUT, "the time limit came before the command ended. Raise timelimit."
     if stopped:
         return code, CANCELLED, f"stopped by {signal.Signals(stopped[0]).name}"
@@ -55,27 +56,17 @@ def _execute(recorder: Recorder, words: Sequence[str], deadline: float | None = 
     return code, OK, None
 
 
-def measure_command(spec: Any, words: Sequence[str], out: Path, rank: Rank, needs_a_sensor: bool) -> int:
-    """On every GPU that is visible. Returns the command's exit code."""
-    folder = RunFolder(out.absolute())
+def measure_command(spec: Any, argv: Sequence[str], out: Path, rank: Rank, needs_a_sensor: bool) -> int:
+    """Measures a command on every GPU that is visible, and returns its exit code."""
+    folder, extent = RunFolder(out.absolute()), command_extent(argv, rank)
     if not folders.claim(folder, rank):
         raise InputError(f"{out} holds another run. Give --out a new folder.")
-    gpus = visible_gpus() if not spec.energy_methods or spec.measures_gpus else []
-    device = IPU if IPU.sensor in spec.energy_methods else platform_of(gpus)
-    recorder = Recorder(
-        folder, rank, replace(spec, device=device.name, system=system_name(gpus) if gpus else device.noun)
-    )
-    sensors = measure_on(recorder, gpus, WINDOW).sensors
-    if device.pipelined:
-        recorder.record["device"]["name"] = f"{device.vendor} {device.noun}"
-        recorder.record["accelerators"] = [
-            f"{c['device']}/{n}" for c in sensors["channels"] if c["scope"] == "ipu" for n in range(c["covers"])
-        ]
-    if needs_a_sensor and sensors["missing"] and not sensors["channels"]:
-        recorder.discard()
+    try:
+        recorder = _start_recorder(spec, folder, rank, extent, needs_a_sensor)
+    except BaseException:  # the command never began, so it may be given again
         folders.release(folder, rank)
-        raise InputError("nothing can be measured. See `perjoule doctor`, or add --ignore-measure-errors.")
-    code, status, reason = _execute(recorder, words)
+        raise
+    code, status, reason = _execute(recorder, argv)
     try:
         recorder.save(status, reason)
         result = folders.combine_if_due(folder, rank, status == OK)
@@ -87,6 +78,28 @@ def measure_command(spec: Any, words: Sequence[str], out: Path, rank: Rank, need
     except (OSError, InputError) as error:  # the command's exit code matters more
         log.error(f"the run folder could not be written: {error}")
     return code
+
+
+def _start_recorder(spec: Any, folder: RunFolder, rank: Rank, extent: Extent, needs_a_sensor: bool) -> Recorder:
+    gpus = visible_gpus() if not spec.energy_methods or spec.measures_gpus else []
+    device = IPU if IPU.sensor in spec.energy_methods else platform_of(gpus)
+    system = system_name(gpus) if gpus else device.noun
+    recorder = Recorder(folder, rank, replace(spec, device=device.name, system=system))
+    sensors = measure_on(recorder, gpus, WINDOW, extent).sensors
+    if needs_a_sensor and sensors["missing"] and not sensors["channels"]:
+        recorder.discard()
+        raise InputError("nothing can be measured. See `perjoule doctor`, or add --ignore-measure-errors.")
+    if device.pipelined:
+        recorder.record["device"]["name"] = f"{device.vendor} {device.noun}"
+        recorder.record["accelerators"] = [
+            f"{c['device']}/{n}" for c in sensors["channels"] if c["scope"] == "ipu" for n in range(c["covers"])
+        ]
+    if rank.world == 1 and (extent.nodes or 1) > 1:
+        recorder.record["notes"].append(
+            f"the job has {extent.nodes} nodes, and only this one's devices are counted and measured. Put perjoule "
+            "after the launcher, as in: srun perjoule measure --work ... -- COMMAND"
+        )
+    return recorder
 
 
 def run_in_job(spec: Any, folder: RunFolder, rank: Rank, deadline: float | None) -> int:
@@ -102,21 +115,25 @@ def run_in_job(spec: Any, folder: RunFolder, rank: Rank, deadline: float | None)
         try:
             gpus = _task_gpus(spec, rank, job["provenance"]["parameters"])
             recorder.spec = replace(recorder.spec, system=spec.system or system_name(gpus))
-            limited: Sequence[Gpu | None] = gpus or [None]  # without a GPU, fixed_limit gives the reason
-            for gpu in limited if spec.power_limit else ():
-                limits.enter_context(fixed_limit(gpu, spec.power_limit))
+            if spec.power_limit:
+                limited: Sequence[Gpu | None] = gpus or [None]  # without a GPU, fixed_limit gives the reason
+                for gpu in limited:
+                    limits.enter_context(fixed_limit(gpu, spec.power_limit))
             os.environ.update(_variables(folder, rank, job["scheduler"] == "local"))
             os.chdir(spec.directory)
             measure_on(recorder, gpus, WINDOW)
             code, status, reason = _execute(recorder, spec.words(folder.path), deadline)
         except (RunFailure, OSError) as failure:
-            code, status, reason = 1, FAILED, str(failure)
+            code, (status, reason, _) = 1, status_of(failure)
         recorder.save(status, reason)
     tracked = folders.is_claimed(folder)
     if tracked and status != OK:
         _overrule(folder, rank, status, reason)
     for path in sorted(aside.path.iterdir(), key=lambda path: path == aside.rank(rank.index)):
-        path.unlink() if tracked else path.rename(folder.path / path.name)
+        if tracked:
+            path.unlink()
+        else:
+            path.rename(folder.path / path.name)
     aside.path.rmdir()
     return code or int(status != OK)
 
@@ -143,16 +160,11 @@ def _variables(folder: RunFolder, rank: Rank, local: bool) -> dict[str, str]:
     variables = {"PYTHONPATH": path, folders.JOB_FOLDER: str(folder.path)}
     if rank.world == 1:
         return variables
-    note, began = folder.path / ".master", time.monotonic()
     if rank.index == 0:
         with socket.create_server(("127.0.0.1" if local else own_address(), 0)) as listener:
-            address, port = listener.getsockname()
-        write_text(note, f"{address} {port}")
-    while note.name not in os.listdir(folder.path):  # a listing gets past a network file system's cache
-        if time.monotonic() - began > _RENDEZVOUS_S:
-            raise RunFailure(f"rank 0 never wrote {note}. The run folder must be shared by all nodes.")
-        time.sleep(0.1 + rank.world / 1000)
-    variables["MASTER_ADDR"], variables["MASTER_PORT"] = note.read_text().split()
+            rendezvous.publish_address(folder.path, rank, *listener.getsockname())
+    address, port = rendezvous.await_address(folder.path, rank)
+    variables.update(MASTER_ADDR=address, MASTER_PORT=str(port))
     return {**variables, "RANK": str(rank.index), "WORLD_SIZE": str(rank.world), "LOCAL_RANK": str(rank.local)}
 
 

@@ -28,6 +28,26 @@ def _kills(handler: Any, number: int) -> bool:
     return _kills(watch._earlier[number], number) if isinstance(watch, SignalWatch) else handler == signal.SIG_DFL
 
 
+@contextlib.contextmanager
+def _first_interrupt_deferred() -> Iterator[None]:
+    """Raises the KeyboardInterrupt of a Ctrl-C only after the block. A second one is not held back."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+
+    def note(number: int, frame: FrameType | None) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield
+    finally:
+        interrupted = signal.signal(signal.SIGINT, signal.default_int_handler) is not note
+    if interrupted:
+        raise KeyboardInterrupt
+
+
 class SignalWatch:
     """Calls `before_death` with the reason, where a signal is about to end the process.
 
@@ -40,7 +60,9 @@ class SignalWatch:
         self._deferring = False
         self._fatal: int | None = None
         self.reason: str | None = None
-        for number in _FATAL if threading.current_thread() is threading.main_thread() else ():
+        if threading.current_thread() is not threading.main_thread():
+            return
+        for number in _FATAL:
             earlier = signal.getsignal(number)
             if _kills(earlier, number) or (number == signal.SIGTERM and callable(earlier)):
                 self._earlier[number] = signal.signal(number, self._handle)
@@ -69,16 +91,19 @@ class SignalWatch:
 
     @contextlib.contextmanager
     def deferring(self) -> Iterator[None]:
-        """While the record is written."""
+        """Holds back a fatal signal and Ctrl-C while the records are written."""
         nested, self._deferring = self._deferring, True
         try:
-            yield
+            with _first_interrupt_deferred():
+                yield
         finally:
             self._deferring = nested
             if not nested:
                 self._die()
 
     def close(self) -> None:
-        for number, earlier in self._earlier.items() if threading.current_thread() is threading.main_thread() else ():
+        if threading.current_thread() is not threading.main_thread():
+            return
+        for number, earlier in self._earlier.items():
             if signal.getsignal(number) == self._handle:
                 signal.signal(number, earlier)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-import json
 import os
-import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -13,63 +12,95 @@ from typing import Any
 
 from perjoule.core.files import read_record
 from perjoule.core.log import log
-from perjoule.core.ranks import Rank
+from perjoule.core.processes import has_ended, own_signature, own_start_time
+from perjoule.core.ranks import Rank, launch_key
+from perjoule.core.rendezvous import wait_for
 from perjoule.core.run_folder import RunFolder
 from perjoule.results.combine import combine_run
 
 JOB_FOLDER = "PERJOULE_JOB_FOLDER"  # set by `perjoule run custom` for its command
+# Each file in this folder is made by one process only. A rank's place is named by its number.
 _CLAIMS = ".claims"
-# All ranks of a launch agree on these, and two launches seldom do.
-_LAUNCH = ("SLURM_JOB_ID", "SLURM_RESTART_COUNT", "PBS_JOBID", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT")
+_LAUNCH, _LAST, _FAILED = "launch", "last", "failed"
 _RUN_FILES = ("result.json", "rank.*.json", "*.journal.jsonl", "study.json")
-_AWAIT_END_S, _AWAIT_START_S = 60.0, 10.0
+_AWAIT_END_S, _AWAIT_START_S, _AWAIT_TEXT_S = 60.0, 10.0, 5.0
 _CLOCKS_S = 2.0  # by which a file server's clock may be behind
 
 
-def _first_to(folder: RunFolder, deed: str, text: str = "") -> bool:
+def _claim_once(folder: RunFolder, name: str, *lines: str) -> bool:
+    """Returns whether this process is the first to claim `name`. The claim has its signature, and then `lines`."""
+    path = folder.path / _CLAIMS / name
     try:
-        with (folder.path / _CLAIMS / deed).open("x") as stream:
-            stream.write(text)
+        stream = path.open("x")
     except FileExistsError:
         return False
+    try:
+        with stream:
+            stream.write("\n".join([own_signature(), *lines]))
+    except BaseException:  # as on a full disk. Nobody could use an empty claim, or take it
+        path.unlink()
+        raise
     return True
+
+
+def _claim_lines(folder: RunFolder, name: str) -> list[str]:
+    try:
+        return (folder.path / _CLAIMS / name).read_text().splitlines()
+    except FileNotFoundError:
+        return []
+
+
+def _claimant_has_ended(folder: RunFolder, name: str) -> bool:
+    return any(map(has_ended, _claim_lines(folder, name)[:1]))
 
 
 def is_claimed(folder: RunFolder) -> bool:
     return (folder.path / _CLAIMS).exists()
 
 
-def _predates_this_process(folder: RunFolder) -> bool:
-    """A launch that broke early leaves places free. Ranks that took them would be a folder apart from then on."""
-    records = folder.rank_files()
-    if not records:
-        return False
-    import psutil
+def _is_open_to(folder: RunFolder, rank: Rank) -> bool:
+    """Whether this rank's own launch has claimed the folder.
 
-    return records[0].stat().st_mtime < psutil.Process().create_time() - _CLOCKS_S
+    A launch that broke early leaves places free, and its restart may look just like it. Ranks that took those
+    places would be a folder apart from the others.
+    """
+    # Another rank may have made the file, and not yet filled it.
+    wait_for(folder.path, lambda _: bool(_claim_lines(folder, _LAUNCH)), rank.world, _AWAIT_TEXT_S)
+    lines = _claim_lines(folder, _LAUNCH)
+    if len(lines) != 3 or lines[2] != launch_key(rank.world):
+        return False
+    if has_ended(lines[0]) and not folder.rank(int(lines[1])).exists():  # its first rank was killed
+        return False
+    records = folder.rank_files()
+    return not records or records[0].stat().st_mtime >= own_start_time() - _CLOCKS_S
 
 
 def claim(folder: RunFolder, rank: Rank) -> bool:
-    """False where another run has the folder, be it finished or still running."""
-    holds_a_run = any(any(folder.path.glob(pattern)) for pattern in _RUN_FILES)
-    if holds_a_run and (not is_claimed(folder) or _predates_this_process(folder)):
+    """Takes this rank's place in a folder. False where another run has it, be it finished or still running."""
+    if any(any(folder.path.glob(pattern)) for pattern in _RUN_FILES) and not is_claimed(folder):
         return False
     (folder.path / _CLAIMS).mkdir(parents=True, exist_ok=True)
-    launch = json.dumps([rank.world, *map(os.environ.get, _LAUNCH)])
-    _first_to(folder, "launch", launch)
-    for _ in range(100):  # another rank may have made the file and not yet filled it
-        if found := (folder.path / _CLAIMS / "launch").read_text():
-            return found == launch and _first_to(folder, str(rank.index))
-        time.sleep(0.05)
-    return False
+    try:
+        is_first = _claim_once(folder, _LAUNCH, str(rank.index), launch_key(rank.world))
+        return (is_first or _is_open_to(folder, rank)) and _claim_once(folder, str(rank.index))
+    except OSError as error:
+        error.filename = str(folder.path)
+        _remove_unused_claims(folder)
+        raise
 
 
 def release(folder: RunFolder, rank: Rank) -> None:
-    """For a run that was refused, so that its folder can be given again."""
+    """Gives up the place of a run that never began, so that its folder can be given again."""
+    (folder.path / _CLAIMS / str(rank.index)).unlink()
+    _remove_unused_claims(folder)
+
+
+def _remove_unused_claims(folder: RunFolder) -> None:
     claims = folder.path / _CLAIMS
-    (claims / str(rank.index)).unlink()
-    if os.listdir(claims) == ["launch"]:
-        shutil.rmtree(claims, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        if os.listdir(claims) == [_LAUNCH]:
+            (claims / _LAUNCH).unlink()
+        claims.rmdir()
 
 
 def take(out: Path | None, parent: Path, rank: Rank) -> RunFolder:
@@ -97,29 +128,59 @@ def _combine(folder: RunFolder) -> dict[str, Any]:
             return result
 
 
+def _combine_once(folder: RunFolder, name: str) -> dict[str, Any] | None:
+    """Makes the result, unless another rank has claimed that. If it fails, others may try."""
+    if not _claim_once(folder, name):
+        return None
+    try:
+        return _combine(folder)
+    except BaseException:
+        (folder.path / _CLAIMS / name).unlink()
+        raise
+
+
 def combine_if_due(folder: RunFolder, rank: Rank, ended_well: bool) -> dict[str, Any] | None:
-    """By the last rank to end, and by the first to fail, since its launcher may now kill the others."""
+    """Makes the result in the last rank to end, and in the first to fail, whose launcher may now kill the others."""
     if len(folder.rank_files()) >= rank.world:
-        due = _first_to(folder, "last")
-    else:
-        due = not ended_well and _first_to(folder, "failed")
-    return _combine(folder) if due else None
+        return _combine_once(folder, _LAST)
+    return None if ended_well else _combine_once(folder, _FAILED)
+
+
+def _missing_ranks(folder: RunFolder, world: int) -> list[int]:
+    names = set(os.listdir(folder.path))
+    return [index for index in range(world) if folder.rank(index).name not in names]
 
 
 def final_result(folder: RunFolder, rank: Rank) -> tuple[dict[str, Any], bool]:
-    """Waits a while for the other ranks. Also returns whether this process made the result."""
+    """Waits a while for the other ranks, and returns the result and whether this process made it."""
     began = time.monotonic()
-    while len(folder.rank_files()) < rank.world:
+
+    def none_to_wait_for(_: list[str]) -> bool:
+        missing = _missing_ranks(folder, rank.world)
+        if all(_claimant_has_ended(folder, str(index)) for index in missing):
+            return True
         started = sum(name.isdecimal() for name in os.listdir(folder.path / _CLAIMS))
-        if time.monotonic() - began > (_AWAIT_END_S if started == rank.world else _AWAIT_START_S):
-            return _combine(folder), True
-        time.sleep(0.05 + rank.world / 1000)
-    if _first_to(folder, "last"):  # on a network file system, no rank may have seen that it was the last
-        return _combine(folder), True
-    while time.monotonic() - began < _AWAIT_END_S:
-        if folder.result.exists():
-            result = read_record(folder.result, "result")
-            if len(result["devices"]) == rank.world:
-                return result, False
-        time.sleep(0.05 + rank.world / 1000)
+        return started < rank.world and time.monotonic() - began > _AWAIT_START_S
+
+    wait_for(folder.path, none_to_wait_for, rank.world, _AWAIT_END_S)
+    if not _missing_ranks(folder, rank.world):
+        # On a network file system, no rank may have seen that it was the last.
+        if result := _combine_once(folder, _LAST):
+            return result, True
+
+        def nobody_is_combining(_: list[str]) -> bool:
+            if _whole_result(folder, rank.world):
+                return True
+            return not (folder.path / _CLAIMS / _LAST).exists() or _claimant_has_ended(folder, _LAST)
+
+        wait_for(folder.path, nobody_is_combining, rank.world, _AWAIT_END_S)
+        if result := _whole_result(folder, rank.world):
+            return result, False
     return _combine(folder), True
+
+
+def _whole_result(folder: RunFolder, world: int) -> dict[str, Any] | None:
+    if not folder.result.exists():
+        return None
+    result = read_record(folder.result, "result")
+    return result if len(result["devices"]) == world else None

@@ -18,7 +18,7 @@ from perjoule.recording.recorder import STEADY, Recorder
 from perjoule.tracking.devices import device_facts, measure_on, system_name
 from perjoule.tracking.options import Options
 from perjoule.tracking.window import Window
-from perjoule.train.disturbances import compiled_graphs
+from perjoule.train.disturbances import allocator_retries, compiled_graphs
 
 WARMUP, SEARCH, PAUSED = "warmup", "search", "paused"
 _IDLE_END, _IDLE_END_S = 0.05, 0.5  # of the window, and at least
@@ -32,7 +32,7 @@ class Phases:
         self._planned = recorder.spec  # in a job, it names the device and the system
         recorder.record["device"] = device_facts([])
         self._stage = WARMUP
-        self._steps = self._pauses = self._compilations = 0
+        self._steps = self._pauses = self._compilations = self._retries = 0
         self._window, self._stopped = Window(), False
         self._search: LimitSearch | None = None
         self._loss: Any = None
@@ -76,9 +76,11 @@ class Phases:
             if before == STEADY:
                 self._window.close(now)
                 self._compilations += compiled_graphs()
+                self._retries += allocator_retries()
             if after == STEADY:
                 self._window.open(now)
                 self._compilations -= compiled_graphs()
+                self._retries -= allocator_retries()
 
     def _enter(self, stage: str) -> None:
         self._turn(self._stage, stage)
@@ -179,6 +181,9 @@ class Phases:
             return DIVERGED, f"the loss was {loss} at the last step. Lower the learning rate."
         record["window"] = window.record(timed=self._recorder.rank.index == 0, queued=bool(in_use))
         record["window"].update(stopped_in=[STEADY] if self._stopped else [], compilations=self._compilations)
+        record["window"]["allocator_retries"] = self._retries
+        if self._stopped:  # for a window with too many steps to store their times
+            record["window"]["suspended_s"] = window.slowest_step_s
         record["figures"] = {"loss": loss}
         record["power_limit_w"] = self._search.in_force_w() if self._search else self._recorder.common_limit_w()
         if self._gpus and self._options.gpus is None and not in_use:

@@ -53,6 +53,10 @@ class Window:
         """From the last step to the window's end."""
         return self.seconds - self._ends[-1]
 
+    @property
+    def slowest_step_s(self) -> float:
+        return max(end - begin for begin, end in zip([0.0, *self._ends], [*self._ends, self.seconds]))
+
     def record(self, timed: bool, queued: bool) -> dict[str, Any]:
         """`timed`: with each step's time. `queued`: the host has run ahead of the device."""
         if self._on_device:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import socket
-import time
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Sequence
@@ -12,14 +11,13 @@ from typing import Any, Sequence
 import torch
 from torch import Tensor, distributed
 
-from perjoule.core.errors import RunFailure
-from perjoule.core.files import write_text
-from perjoule.core.network import NAME_INTERFACE, own_address
-from perjoule.core.ranks import Rank, launch_id
+from perjoule.core import rendezvous
+from perjoule.core.network import own_address
+from perjoule.core.ranks import Rank
 from perjoule.train import nccl
 from perjoule.train.backends.devices import is_gpu
 
-_RENDEZVOUS_TIMEOUT = timedelta(minutes=10)
+_RENDEZVOUS_TIMEOUT = timedelta(seconds=rendezvous.TIMEOUT_S)
 
 
 class PendingSums:
@@ -52,7 +50,7 @@ class ProcessGroup:
                 nccl.keep_log(self._nccl_log)
         # An address left in the environment by something else must not join two jobs.
         if "TORCHELASTIC_RUN_ID" not in os.environ:
-            options["store"] = _rendezvous(rank, folder / f".rendezvous.{launch_id() or 'local'}")
+            options["store"] = _rendezvous(rank, folder)
         distributed.init_process_group(rank=rank.index, world_size=rank.world, **options)
 
     def all_reduce(self, scalar: Tensor | None, votes: Sequence[bool]) -> PendingSums:
@@ -80,7 +78,7 @@ class ProcessGroup:
             distributed.destroy_process_group()
 
 
-def _rendezvous(rank: Rank, note: Path) -> Any:
+def _rendezvous(rank: Rank, folder: Path) -> Any:
     """Rank 0 listens on a port that the kernel picks, and leaves a note in the run folder."""
     if rank.index == 0:
         listener = socket.create_server((own_address(), 0), backlog=rank.world)
@@ -93,15 +91,7 @@ def _rendezvous(rank: Rank, note: Path) -> Any:
             listener.close()
             given = {}
         store = distributed.TCPStore(address, port, rank.world, True, _RENDEZVOUS_TIMEOUT, False, **given)
-        write_text(note, f"{address} {port} {socket.gethostname()}")
+        rendezvous.publish_address(folder, rank, address, port)
         return store
-    deadline = time.monotonic() + _RENDEZVOUS_TIMEOUT.total_seconds()
-    # Listing the folder gets past a network file system's memory of a missing name.
-    while note.name not in os.listdir(note.parent):
-        if time.monotonic() > deadline:
-            raise RunFailure(f"rank 0 never wrote {note}. The run folder must be shared by all nodes.")
-        time.sleep(0.1 + rank.world / 1000)
-    address, port, host = note.read_text().split()
-    if address.startswith("127.") and host != socket.gethostname():
-        raise RunFailure(f"rank 0 on {host} listens on {address}, which other nodes cannot reach. {NAME_INTERFACE}")
-    return distributed.TCPStore(address, int(port), rank.world, False, _RENDEZVOUS_TIMEOUT)
+    address, port = rendezvous.await_address(folder, rank)
+    return distributed.TCPStore(address, port, rank.world, False, _RENDEZVOUS_TIMEOUT)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 
 from perjoule.core.accelerators import watts_per_core
+from perjoule.core.processes import family
 from perjoule.energy.channel import ESTIMATED, Channel, Reading, Target
-from perjoule.energy.processes import cpu_seconds, family
+from perjoule.energy.processes import cpu_seconds
 
 _RESCAN_S = 1.0
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from perjoule.core.processes import descends_from
 from perjoule.energy.channel import NO_READING, SHARED, Channel, Reading, SensorAbsent, Target
-from perjoule.energy.processes import descends_from
 from perjoule.energy.questions import Questions
 
 try:

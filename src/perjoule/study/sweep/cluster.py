@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import time
@@ -14,9 +15,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from perjoule.core import supervisor
 from perjoule.core.errors import InputError, RunFailure
 from perjoule.core.network import NAME_INTERFACE, own_address
-from perjoule.study.keeper import end_with_parent
 from perjoule.study.sweep.plan import Capacity
 from perjoule.study.sweep.private_ray import NO_REPORTS, private_home
 
@@ -89,7 +90,13 @@ def _slurm_nodes(ray: Any, nodes: int, resources: dict[str, Any], log: Path) -> 
     env = {n: v for n, v in os.environ.items() if not n.endswith(("_PER_TASK", "_GPU_BIND", "_TRES_BIND"))}
     with log.open("ab") as stream:
         process = subprocess.Popen(
-            step, env=env, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream, **end_with_parent()
+            step,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=stream,
+            stderr=stream,
+            start_new_session=True,  # Ctrl-C is for the sweep
+            preexec_fn=supervisor.tied_to_parent(signal.SIGTERM),
         )
     try:
         deadline = time.monotonic() + _JOIN_TIMEOUT_S

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from perjoule.core.errors import InputError, RunFailure, is_disk_full
+from perjoule.core.files import check_space
 from perjoule.core.flags import to_flags
 from perjoule.core.run_folder import FAILED, OK
 from perjoule.core.study_record import Study
 from perjoule.study.journal import Journal
-from perjoule.study.runner import check_space
 from perjoule.study.sweep import remote, summary
 from perjoule.study.sweep.cluster import connected
 from perjoule.study.sweep.plan import CAPRICCIO, Capacity, SweepTrial, on_share, share_of
