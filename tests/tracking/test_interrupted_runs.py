@@ -74,6 +74,16 @@ def test_two_launches_whose_ranks_enter_in_turns_keep_apart(enter, launcher):
     assert (work_of("run-1"), work_of("run-2")) == (200, 20_000)
 
 
+def test_a_rank_that_starts_after_another_has_ended_still_joins_its_step(enter):
+    early, _ = enter(1, **srun_step(0, 0))
+    early.stdin.close()
+    record = Path("perjoule_runs/m/run-1/rank.0.json")
+    wait_for(record.exists, "the first rank's record")
+    os.utime(record, (0, 0))
+    late, name = enter(2, **srun_step(0, 1))
+    assert (name, finish(late), work_of("run-1")) == ("run-1", ["ok"], 3)
+
+
 def test_a_restart_takes_no_place_that_a_killed_launch_left_free(enter):
     killed, _ = enter(1, RANK=0, WORLD_SIZE=2)
     killed.kill()
@@ -138,7 +148,8 @@ def test_a_command_that_could_not_be_recorded_can_be_given_again():
         def limited(limit=limit):
             resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
-        assert "Traceback" not in run(BIN / "perjoule", *MEASURE, "true", code=2, preexec_fn=limited).stderr
+        env = {"PYTHONDONTWRITEBYTECODE": 1}  # it would be cut short too
+        assert "Traceback" not in run(BIN / "perjoule", *MEASURE, "true", env=env, code=2, preexec_fn=limited).stderr
     perjoule(*MEASURE, "true")
     assert read_json("run/result.json")["status"] == "ok"
 

@@ -110,7 +110,8 @@ class Collector:
         self.mark(begin=WHOLE)
 
     def _write_headers(self) -> None:
-        self._append(self.header)
+        with open(self._journal, "ab", closefd=False) as journal:  # without its header, no sample could be used
+            journal.write(json.dumps(self.header).encode() + b"\n")
         columns = ["", "timestamps", *(csv_cell(channel["name"]) for channel in self.sensors["channels"])]
         if self._ranked:
             columns += ["nodename", "rank"]

@@ -13,7 +13,7 @@ from typing import Any
 from perjoule.core.files import read_record
 from perjoule.core.log import log
 from perjoule.core.processes import has_ended, own_signature, own_start_time
-from perjoule.core.ranks import Rank, launch_key
+from perjoule.core.ranks import Rank, launch_id, launch_key
 from perjoule.core.rendezvous import wait_for
 from perjoule.core.run_folder import RunFolder
 from perjoule.results.combine import combine_run
@@ -71,6 +71,8 @@ def _is_open_to(folder: RunFolder, rank: Rank) -> bool:
         return False
     if has_ended(lines[0]) and not folder.rank(int(lines[1])).exists():  # its first rank was killed
         return False
+    if launch_id(rank.world) not in (None, os.environ.get("TORCHELASTIC_RUN_ID")):  # users choose that one
+        return True  # no restart has this id, however late this rank comes
     records = folder.rank_files()
     return not records or records[0].stat().st_mtime >= own_start_time() - _CLOCKS_S
 
