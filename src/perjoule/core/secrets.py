@@ -17,7 +17,7 @@ _DIGEST = re.compile("sha256:[0-9a-f]{64}")
 # A name is judged by its words. These make it a secret's wherever they stand.
 _SECRET_WORD = re.compile(r"passw(or)?d|passphrase|secret|credential|(api|access|private)key|authori[sz]ation")
 # These do so at its end, unless the word before gives them their meaning in machine learning.
-_SECRET_ENDING = re.compile(r"\w*token|key|pass|pw|pwd|auth|pat|cookie|sig|signature|community|webhook")
+_SECRET_ENDING = re.compile(r"\w*token|key|pass|pw|pwd|auth|pat|cookie|sig|signature|webhook")
 _HARMLESS_BEFORE = re.compile(
     "per|first|last|next|start|end|stop|max|min|num|pad|eos|bos|eot|eod|unk|sep|cls|mask|special|image|video|audio|"
     "text|json|label|input|output|target|prompt|response|question|answer|content|messages?|column|field|data|metric|"
@@ -56,10 +56,11 @@ _BY_FORM = [
         r"`[^\s`]+ ([^`]+)` (?:ended with code|cannot be started|did not end within|took \d)",
     )
 ]
+_MOST_CACHED = 1000  # characters
 _LEAST_KNOWN = 6  # a shorter secret is not looked for apart from its name, since it would match common text
 # The parts of a result or a rank's record that hold what a user gave, and those that quote messages.
-_GIVEN = ("spec", "settings", "labels", "provenance", "description")
-_QUOTING = ("reason", "notes", "reasons")
+_GIVEN = ("spec", "settings", "labels", "provenance")
+_QUOTING = ("reason", "notes", "reasons", "title")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -98,7 +99,6 @@ def _named_values(text: str) -> Iterator[tuple[str, int, int]]:
             yield name, start + quotes, value.end() - quotes
 
 
-@functools.lru_cache(maxsize=4096)
 def _secret_spans(text: str) -> list[tuple[int, int]]:
     spans = [found.span(1) for pattern in _BY_FORM for found in pattern.finditer(text)]
     for name, start, end in _named_values(text):
@@ -112,6 +112,8 @@ def mask(text: str, known: Iterable[str] = ()) -> str:
     for secret in sorted(known, key=len, reverse=True):
         if len(secret) >= _LEAST_KNOWN:
             text = text.replace(secret, MASK)
+    if len(text) < _MOST_CACHED and _is_plain("", text):
+        return text
     parts, done = [], 0
     for start, end in _secret_spans(text):
         if start >= done:
@@ -142,6 +144,12 @@ def hide_arguments(text: str, argv: Sequence[str]) -> str:
     return mask_message(text)
 
 
+@functools.lru_cache(maxsize=4096)
+def _is_plain(name: str, text: str) -> bool:
+    """Whether a value surely has no secret. Thousands of results repeat the same few values."""
+    return not (is_secret_name(name) or name.upper().endswith(_SITE_COMMANDS) or "{" in text or _secret_spans(text))
+
+
 class _Masker:
     """Masks the texts in nested lists and dicts, and remembers the secrets that it has found."""
 
@@ -155,9 +163,12 @@ class _Masker:
     def _walk(self, value: Any, name: str = "") -> Any:
         if isinstance(value, str):
             return self._text(value, name)
-        if isinstance(value, Mapping):
-            # A plain `key` is that of a metric.
-            return {key: self._walk(item, "" if key == "key" else str(key)) for key, item in value.items()}
+        if isinstance(value, dict):
+            shown = dict(value)
+            for key, item in value.items():
+                if item and not isinstance(item, (int, float)):
+                    shown[key] = self._walk(item, "" if key == "key" else str(key))  # that is a metric's
+            return shown
         if isinstance(value, (list, tuple)):
             if name.upper().endswith(_SITE_COMMANDS) and len(value) > 1:
                 self.found.add(" ".join(value[1:]))
@@ -180,6 +191,8 @@ class _Masker:
         return self._text(word, list_name)
 
     def _text(self, text: str, name: str) -> str:
+        if len(text) < _MOST_CACHED and not self._names and _is_plain(name, text):
+            return text
         if name.upper().endswith(_SITE_COMMANDS) and len(text.split()) > 1:
             self.found.add(text)
             return f"{text.split()[0]} {MASK}"
@@ -231,6 +244,8 @@ def without_secrets(record: dict[str, Any], known: Collection[str] = ()) -> dict
     masker = _Masker(given)
     secrets = {*known, *masker.found}
     shown = {**_with_masked_messages(record, secrets), **masker.masked}
+    if isinstance(record.get("description"), dict):
+        shown["description"] = _with_masked_messages(record["description"], ())
     if isinstance(record.get("energy"), dict):
         shown["energy"] = _with_masked_messages(record["energy"], secrets)
     return shown

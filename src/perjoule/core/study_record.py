@@ -56,7 +56,7 @@ class Study:
 
 
 def read_study(path: Path) -> Study:
-    record = read_record(path, "study")
+    record = masked(read_record(path, "study"))  # older releases left secrets in
     try:
         tables, charts = [Table(**t) for t in record["tables"]], [Chart(**c) for c in record["charts"]]
         return Study(record["kind"], record["title"], record["findings"], tables, charts)

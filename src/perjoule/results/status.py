@@ -17,10 +17,15 @@ _COMPLAINT = r"^(?:perjoule: (?!rank )|FATAL:|srun: error: |\w*Error: |.*(?:exec
 
 def log_tail(path: Path, start: int = 0) -> str:
     """Returns the end of what a log holds from byte `start` on. It may be quoted, so secrets are masked."""
+    return mask_message(unmasked_tail(path, start))
+
+
+def unmasked_tail(path: Path, start: int = 0) -> str:
+    """For a watcher that looks often and quotes nothing. Masking would take time from the job."""
     try:
         with path.open("rb") as stream:
             stream.seek(max(start, path.stat().st_size - _LOG_TAIL_BYTES))
-            return mask_message(stream.read().decode(errors="replace"))
+            return stream.read().decode(errors="replace")
     except OSError:
         return ""
 

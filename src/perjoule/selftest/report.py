@@ -10,6 +10,7 @@ from typing import Any
 from perjoule.core import run_folder
 from perjoule.core.files import read_record, write_text
 from perjoule.core.run_folder import OK, OOM, RunFolder
+from perjoule.core.secrets import mask
 from perjoule.results.status import log_tail
 from perjoule.selftest import energy_checks, training_checks
 from perjoule.selftest.declaration import TRAINING, Check, Plan
@@ -133,7 +134,7 @@ def _details(outcome: Outcome) -> list[str]:
     lines = [f"status: {outcome.status}" + f", {outcome.reason}" * bool(outcome.reason)]
     if trial.kind == TRAINING:
         command = [*trial.launcher, "python", "benchmarks/external.py", trial.spec["workload"], *flags(trial)]
-        lines.append(f"command, on {trial.ranks} rank(s): {shlex.join(command)}")
+        lines.append(f"command, on {trial.ranks} rank(s): {mask(shlex.join(command))}")
         lines.append("losses: " + " ".join(f"{loss:.6f}" for loss in outcome.losses[:_LOG_LINES]))
     known = ("metrics", "phases_s", "peak_memory_bytes", "fast_paths", "fast_paths_lost", "notes")
     lines += [f"{key}: {json.dumps(result[key])}" for key in known if result.get(key)]

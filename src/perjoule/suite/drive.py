@@ -17,7 +17,7 @@ from perjoule.core.errors import InputError, RunFailure, is_disk_full
 from perjoule.core.files import read_record, write_text
 from perjoule.core.locks import try_lock
 from perjoule.core.run_folder import SAYS_DISK_FULL, RunFolder
-from perjoule.results.status import log_tail
+from perjoule.results.status import unmasked_tail
 from perjoule.suite import jube_process, parts, recovery, slurm
 from perjoule.suite.benchmarks import Benchmark
 from perjoule.suite.context import Context
@@ -213,7 +213,7 @@ class Driver:
         if watching:
             detail = "watching, since another perjoule or JUBE is at work on this run"
         elif len(active) == 1:
-            log = log_tail(active[0].path / read_record(active[0].job, "job")["output_log"])
+            log = unmasked_tail(active[0].path / read_record(active[0].job, "job")["output_log"])
             detail = next(reversed(re.findall(r"^step \d+ \(\w+\)", log, re.MULTILINE)), detail)
         self.report(sum(folder.ending.exists() for folder in folders), planned, detail)
 
