@@ -57,7 +57,7 @@ def test_a_job_keeps_its_fast_paths_and_never_stalls_the_device(play, name):
     if record["spec"]["workload"] != "resnet":
         assert record["provenance"]["attention"] in ("flash", "efficient", "cudnn")
     if record["world"] > 1:
-        assert record["provenance"]["nccl"].startswith("2.")
+        assert record["provenance"]["nccl"] == "2.99.1"
         assert record["provenance"]["nccl_transport"] == "NET/IB/GDRDMA, P2P"
 
 

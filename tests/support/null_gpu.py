@@ -34,6 +34,8 @@ JOBS = {
     "Llama 1B in fp32": ("llama --tag synthetic -p precision=fp32 compile=False gas=2", "cuda_graphs"),
     "the reference": ("gpt2 --tag synthetic -p implementation=reference", ""),
     "data parallel, launched plainly": ("gpt2 --tag synthetic -p cuda_graphs=False", "compile"),
+    "recomputed": ("gpt2 --tag synthetic -p recompute_layers=12", _WHOLE),
+    "recomputed, with dropout": ("gpt2 --tag synthetic -p recompute_layers=12 dropout=0.1", "compile"),
     "sharding 1": ("llama --tag synthetic -p sharding_stage=1 gas=2", _SPLIT),
     "sharding 2": ("llama --tag synthetic -p sharding_stage=2 gas=2", _SPLIT),
     "a pipeline": ("llama --tag synthetic -p pp_size=4 gas=4", _SPLIT),

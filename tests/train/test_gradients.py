@@ -99,6 +99,15 @@ def test_the_check_leaves_the_training_as_it_was():
     assert [unchecked.step(index).item() for index in range(2)] == losses
 
 
+@pytest.mark.parametrize("passed_on", [lambda found: found.detach() + 0 * found, lambda found: found.detach()])
+def test_a_tied_head_does_not_hide_a_look_up_that_gets_no_gradient(passed_on):
+    def deafen(model):
+        model.tokens.register_forward_hook(lambda _, __, found: passed_on(found))
+
+    with pytest.raises(RunFailure, match=r"the look-up in tokens\.weight got no gradient"):
+        proved("gpt2", deafen, model="tiny", nlayers=1, max_len=8, position_embedding="rotary")
+
+
 @pytest.mark.parametrize("part", ["key.bias", "key.weight"])
 def test_of_berts_parameters_only_a_keys_bias_may_have_no_gradient(tmp_path, part):
     def silence(model):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from pytest import approx
-from support.commands import ROOT, read_json, run, script_ranks
+from support.commands import ROOT, gloo_ranks, read_json, run, script_ranks
 from torch import distributed
 
 from perjoule.core.errors import RunFailure
@@ -197,3 +197,26 @@ def test_the_probes_run_on_a_gpu():
     figures = device["metrics"]
     assert figures["matmul_tflops"] > 1 and figures["memory_gb_per_s"] > figures["host_to_device_gb_per_s"] > 0.5
     assert figures["power_per_device_w"] > figures["idle_power_w"] > 0
+
+
+def test_across_nodes_each_group_has_one_rank_of_every_node():
+    assert bandwidth.rails([[0, 1, 2], [3, 4], [5, 6, 7]]) == [[0, 3, 5], [1, 4, 6]]
+
+
+ON_TWO_NODES = """
+import sys
+from perjoule.cli.train import main
+from perjoule.workloads.probes import bandwidth, bench
+
+bandwidth.ranks_by_node = lambda host: [[0, 1, 2], [3, 4]]
+bench.Bench.seconds = lambda self, work, repeats=1: (work(), 1.0)[1]
+sys.exit(main("probes"))
+"""
+
+
+@pytest.mark.slow
+def test_the_figure_across_nodes_is_what_crossed_the_links(tmp_path):
+    """Each all-reduce takes a second by this clock, and two groups of two each send one buffer in it."""
+    (tmp_path / "probes.py").write_text(ON_TWO_NODES)
+    script_ranks(gloo_ranks(5), tmp_path / "probes.py", "--size", "tiny", "--buffer-mib", 2, "--out", "run")
+    assert read_json("run/result.json")["metrics"]["allreduce_inter_node_gb_per_s"] == approx(2 * 2 * 2**20 / 1e9)

@@ -6,10 +6,10 @@ import os
 import re
 from pathlib import Path
 
-import torch
-
 # Such as `via P2P/CUMEM`, `via SHM/direct/direct` and `via NET/AWS Libfabric/2(0)/GDRDMA/Shared`.
 _CONNECTION = re.compile(r" via (P2P|SHM|(?:COLLNET|NET)/[^/\n]+)(.*)")
+# Of the library that was loaded. Some versions of torch tell only the one that they were built with.
+_VERSION = re.compile(r"[NR]CCL version[ :]+(\d+\.\d+\.\d+)")
 
 
 def keep_log(path: Path) -> None:
@@ -22,9 +22,8 @@ def keep_log(path: Path) -> None:
 
 def facts(log: Path) -> dict[str, str | None]:
     """For the provenance, once the ranks have exchanged all that they will. RCCL answers in the same way."""
-    transports = set()
-    if log.exists():
-        for kind, details in _CONNECTION.findall(log.read_text(errors="replace")):
-            transports.add(f"{kind}/GDRDMA" if "/GDRDMA" in details else kind)
-    version = ".".join(map(str, torch.cuda.nccl.version()))
-    return {"nccl": version, "nccl_transport": ", ".join(sorted(transports)) or None}
+    text = log.read_text(errors="replace") if log.exists() else ""
+    transports, version = set(), _VERSION.search(text)
+    for kind, details in _CONNECTION.findall(text):
+        transports.add(f"{kind}/GDRDMA" if "/GDRDMA" in details else kind)
+    return {"nccl": version[1] if version else None, "nccl_transport": ", ".join(sorted(transports)) or None}

@@ -129,7 +129,7 @@ class PipelineReplica(ShardedReplica):
         targets = {"targets": self._micro_batches(batch)[0][-1]} if self._stage.is_last else {}
         with self._autocast():
             output = self.model(made_up, **targets)
-        output.backward(torch.zeros_like(output))
+        output.backward(torch.ones_like(output))
         self.optimizer.discard_gradients()
         self.gradients(batch)
 

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from perjoule.core.errors import RunFailure
 from perjoule.core.run_folder import DIVERGED
+from perjoule.core.spec import Spec
 from perjoule.core.task import Task
 from perjoule.recording.status import Termination
 from perjoule.train.replica import Replica
@@ -17,9 +19,16 @@ if TYPE_CHECKING:
     from perjoule.train.backends import Backend
 
 
+def no_gradient(named: str, spec: Spec) -> RunFailure:
+    remedy = "Try compile=False, another layout or another version of torch, and please report it."
+    if spec.precision == "fp16":
+        remedy = f"Raise loss_scaling, in case fp16 rounded it away. {remedy}"
+    return RunFailure(f"{named} got no gradient, so the run would not train the whole model. {remedy}")
+
+
 class TrainingTask(Task):
     predicts = False  # whether the model is evaluated too
-    capturable = True  # whether a micro batch is known never to wait for the device, as a CUDA graph demands
+    capturable = True  # whether a micro batch is known to fit in a CUDA graph, which cannot wait for the device
 
     def __init__(self, spec: Any, schedule: Schedule) -> None:
         super().__init__(spec)

@@ -12,6 +12,7 @@ static void log_transports(void) {
     const char *level = getenv("NCCL_DEBUG"), *path = getenv("NCCL_DEBUG_FILE");
     FILE *log = level && !strcasecmp(level, "INFO") && path ? fopen(path, "w") : NULL;
     if (!log) return;
+    fputs("node:71:71 [0] NCCL INFO NCCL version 2.99.1+cuda13.0\n", log); /* not the one that torch came with */
     fputs("node:71:71 [0] NCCL INFO Using network IB\n", log);
     fputs("node:71:93 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM\n", log);
     fputs("node:71:93 [0] NCCL INFO Channel 00/0 : 7[3] -> 0[0] [receive] via NET/IB/0/GDRDMA\n", log);

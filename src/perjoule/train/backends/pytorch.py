@@ -10,13 +10,12 @@ from typing import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from perjoule.core.errors import RunFailure
 from perjoule.core.ranks import Rank
 from perjoule.core.spec import Spec
 from perjoule.train import fast_paths, graphs
 from perjoule.train.backends.devices import find_cpu, find_gpu
 from perjoule.train.backends.memory_cap import peak_memory
-from perjoule.train.training import TrainingTask
+from perjoule.train.training import TrainingTask, no_gradient
 
 
 class TorchBackend:
@@ -74,13 +73,10 @@ class TorchBackend:
     def _check_gradients(self) -> None:
         """A run in which a parameter does not learn skips work, and would look faster than it is."""
         missed = [name for name in self._replica.without_gradient() if self._task.needs_gradient(name)]
-        if not missed:
-            return
-        named = missed[0] if len(missed) == 1 else f"{missed[0]} and {len(missed) - 1} more parameters"
-        remedy = "Try compile=False, another layout or another version of torch, and please report it."
-        if self.spec.precision == "fp16":
-            remedy = f"Raise loss_scaling, in case fp16 rounded it away. {remedy}"
-        raise RunFailure(f"{named} got no gradient, so the run would not train the whole model. {remedy}")
+        if len(missed) > 1:
+            raise no_gradient(f"{missed[0]} and {len(missed) - 1} more parameters", self.spec)
+        if missed:
+            raise no_gradient(missed[0], self.spec)
 
     def _batch(self, update: int) -> list[Tensor]:
         rows = self.spec.batch_size * self.spec.accumulation

@@ -85,7 +85,7 @@ def finish_blocks(model: Decoder, spec: DecoderSpec, device: torch.device, keeps
             if keeps_less and int(layer) not in recomputed:
                 _keep_less(block)
         if int(layer) in recomputed:
-            _recompute(block)
+            _recompute(block, bool(spec.dropout))
 
 
 def _keep_less(block: nn.Module) -> None:
@@ -105,11 +105,11 @@ def _keep_less(block: nn.Module) -> None:
     block.forward = forward
 
 
-def _recompute(block: nn.Module) -> None:
+def _recompute(block: nn.Module, drops: bool) -> None:
     plain = block.forward
 
     def forward(hidden: Tensor) -> Any:
-        return checkpoint(plain, hidden, use_reentrant=False)
+        return checkpoint(plain, hidden, use_reentrant=False, preserve_rng_state=drops)
 
     block.forward = forward
 

@@ -13,7 +13,7 @@ from perjoule.core.tokens import check_ids, open_tokens
 from perjoule.core.vocabulary import VOCABULARY
 from perjoule.train.replica import DataParallelReplica, Replica
 from perjoule.train.schedule import Schedule
-from perjoule.train.training import TrainingTask
+from perjoule.train.training import TrainingTask, no_gradient
 from perjoule.workloads.decoder.batches import Sequences, generated_tokens
 from perjoule.workloads.decoder.build import attention_kernel, finish_blocks, materialize, meta_init, whole_model
 from perjoule.workloads.decoder.model import Decoder
@@ -23,12 +23,16 @@ _GENERATED_STEPS_PER_EPOCH = 4  # as in CARAML's IPU benchmark
 
 
 class DecoderTask(TrainingTask):
+    _tied_embedding: nn.Module | None = None
+
     def __init__(self, spec: DecoderSpec) -> None:
         vocabulary = spec.shape.vocabulary
         tokens = open_tokens(spec.input_files) if spec.input_files else generated_tokens(spec.seed, vocabulary)
         self._sequences = Sequences(tokens, spec.length, spec.seed)
         per_epoch = self._sequences.count / (spec.global_batch_size or 1)
         super().__init__(spec, Schedule(spec, per_epoch if spec.input_files else _GENERATED_STEPS_PER_EPOCH))
+        # Recomputation rewinds the generator to drop the same activations again, which a capture may not record.
+        self.capturable = not (spec.dropout and spec.recompute_layers)
         leads = this_rank().index == 0  # it alone reads all the data to check it
         self.facts = {
             "parameter_count": spec.shape.parameters(spec.length),
@@ -44,8 +48,31 @@ class DecoderTask(TrainingTask):
 
     def replica(self, spec: DecoderSpec, device: torch.device, ranks: int) -> Replica:
         replica = build_replica(spec, device, ranks)
-        self.facts["attention"] = attention_kernel(cast(Decoder, replica.model), spec, device)
+        model = cast(Decoder, replica.model)
+        self.facts["attention"] = attention_kernel(model, spec, device)
+        if model.first and spec.shape.tied:
+            self._tied_embedding = model.tokens
         return replica
+
+    def compile(self) -> None:
+        """A tied head gives the embedding a gradient even if the look-up gets none, so the look-up is checked apart."""
+        if not self._tied_embedding:
+            super().compile()
+            return
+        is_zero: list[Tensor] = []
+
+        def note(gradient: Tensor | None) -> None:
+            if gradient is not None:
+                is_zero.append(~gradient.any())
+
+        def watch_once(module: nn.Module, inputs: object, found: Tensor) -> None:
+            hook.remove()
+            found.register_hook(note)
+
+        hook = self._tied_embedding.register_forward_hook(watch_once, prepend=True)
+        super().compile()
+        if not is_zero or is_zero[0]:
+            raise no_gradient("the look-up in tokens.weight", self.spec)
 
     def needs_gradient(self, name: str) -> bool:
         return self.spec.length > 1 or not name.endswith(("query_norm.weight", "key_norm.weight"))  # one key, no choice
