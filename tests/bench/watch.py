@@ -52,10 +52,11 @@ def measured(*arguments):
     """CPU seconds, seconds and peak MiB."""
     start = time.perf_counter()
     command = [Path(sys.executable).with_name("perjoule"), *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    said = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode in (0, 1, 2)
+    assert ("PASSED", "FAILED", "UNDECIDED")[process.returncode] in said, said
     return usage.ru_utime + usage.ru_stime, time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
@@ -68,7 +69,7 @@ def print_shares(name, outcomes):
     print(f"  {name:45}failed{failed:7.1%}, undecided{undecided:7.1%}, change found{found:7.1%}", flush=True)
 
 
-def check_rates(repeats, count=200):
+def check_rates(repeats, count):
     """Of one node that is 5% slow among 512 with 1% noise, under `within: 3%`."""
     template, rng, outcomes = run_from(result(), Path()), random.Random(1), Counter()
     contract = Contract(Path(), (), [Clause("", "tokens_per_second", within=0.03)])
@@ -85,7 +86,9 @@ def check_rates(repeats, count=200):
         outcomes["it is undecided"] += "n0" in found.undecided_nodes
         outcomes["a sound node fails"] += bool(found.failing_nodes - {"n0"})
     print(
-        f"  {repeats} run(s) a node:", ", ".join(f"{name} {n / count:.1%}" for name, n in outcomes.items()), flush=True
+        f"  {repeats} run(s) a node, {count:,} trials:",
+        ", ".join(f"{name} {n / count:.1%}" for name, n in outcomes.items()),
+        flush=True,
     )
 
 
@@ -115,9 +118,9 @@ def rates():
     )
     for name, (speeds, repeats) in ONE_SIDED.items():
         print_shares(name, trials(TRIALS, speeds, slow_runs=True, repeats=repeats))
-    print("check with `within: 3%` in 200 seeded trials: one node 5% slow among 512, with 1% noise")
-    for repeats in (1, 3):
-        check_rates(repeats)
+    print("check with `within: 3%` in seeded trials: one node 5% slow among 512, with 1% noise")
+    check_rates(1, TRIALS)
+    check_rates(3, 200)
 
 
 if __name__ == "__main__":

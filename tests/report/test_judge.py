@@ -244,6 +244,7 @@ def test_as_of_serves_an_archive_as_it_was():
     store(RUNS, *nights([1] * 5 + [0.8] * 3))
     assert gate("history", RUNS, "--as-of", day(3))[0] == "passed" and history(RUNS, 7) == ("failed", {"below_bar"})
     assert "overdue" in gate("history", RUNS)[1]
+    assert history(store(A, *nights([1] * 3, 40_000)), 40_002)[0] == "passed" != history(A, 40_009)[0]
     assert "later --as-of" in refusal("history", RUNS, "--as-of", "2020-01-01")
     assert "not a date" in refusal("history", RUNS, "--as-of", "31.03.2026")
 
@@ -613,6 +614,13 @@ def test_folders_that_share_no_host_are_sets_unless_one_label_joins_them():
     joined = answer("plan", "--label", "one", A, "--label", "one", B, *asked)
     assert [each["measured_devices"] for each in joined["options"]] == [[1, 2, 4]]
     assert report(A, B)["sets"] == ["a", "b"]
+
+
+@pytest.mark.parametrize(("other", "sets"), [("south7", ["a", "b"]), ("north7", [])])
+def test_folders_inside_one_path_are_two_vendors_if_nothing_joins_them(other, sets):
+    store(RUNS / "a", *repeats(hosts="north1")), store(RUNS / "b", *repeats(hosts=other, made={"ranks": 2}))
+    record = report(RUNS)
+    assert record["sets"] == sets and bool(record["scaling"]) == (not sets)
 
 
 def test_two_machines_have_two_histories():

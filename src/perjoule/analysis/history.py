@@ -60,9 +60,9 @@ def history(
         why.append("Give a later --as-of." if len(runs) < len(found.runs) else "Give a folder of benchmark runs.")
         raise InputError(printable(f"there is no finished run with a date. {why[0]}"))
     tracks = _tracks(lines, words)
-    now = datetime.now(timezone.utc)
+    now = as_of or datetime.now(timezone.utc)
     for line in tracks:
-        silences += _silences(line, lines, min(as_of or now, now))
+        silences += _silences(line, lines, now)
     remarks = []
     if lost:
         remarks.append(f"Runs that did not finish, and are left out: {len(lost)}.")

@@ -200,7 +200,7 @@ def _energy(cells: _Cells) -> Energy:
         raise InputError(f"{cells.where} has energy without its EnergySource or EnergyQuality. Restore those cells.")
     scopes = [part.partition(":")[2] for part in source.split("+")]
     sensors = [SensorTotal("", "", "", scope, None, None, None) for scope in scopes]
-    return Energy(source, quality, ["the table grades it so"] * (quality != GOOD), {}, sensors)
+    return Energy(source, quality, [] if quality == GOOD else ["the table grades it so"], {}, sensors)
 
 
 def _throughput(quality: str | None) -> Throughput:
@@ -215,8 +215,9 @@ def _unlike_apart(runs: list[StoredRun]) -> list[StoredRun]:
 
     rates: dict[frozenset[Any], list[float]] = defaultdict(list)
     for run in runs:
-        rates[frozenset(run.traits.items())] += [rate(run)] * (run.status == OK)
-    unlike = {traits for traits, values in rates.items() if values and max(values) > UNLIKE_ROWS * min(values)}
+        if run.status == OK:
+            rates[frozenset(run.traits.items())].append(rate(run))
+    unlike = {traits for traits, values in rates.items() if max(values) > UNLIKE_ROWS * min(values)}
     return [
         run._replace(traits={**run.traits, "line": int(run.folder.name.rpartition(":")[2])})
         if frozenset(run.traits.items()) in unlike

@@ -50,7 +50,7 @@ def phrase(name: str, value: Any) -> str:
 def distinctions(peers: Sequence[StoredRun]) -> list[list[str]]:
     """For one run of each setting of a work: what varies among them, beside the hardware."""
     several_datasets = len({run.dataset for run in peers}) > 1
-    named = [(run.traits, [run.dataset] * bool(several_datasets and run.dataset)) for run in peers]
+    named = [(run.traits, [run.dataset] if several_datasets and run.dataset else []) for run in peers]
     others = sorted({name for run in peers for name in run.traits} - {*_MAJOR, *_MINOR, "system", "devices"})
     for name in (*_MAJOR, *others, *_MINOR):
         if name == "batch_size" and all(run.traits.get(name) == run.traits["global_batch_size"] for run in peers):

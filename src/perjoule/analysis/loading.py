@@ -65,11 +65,13 @@ class Catalog:
             )
 
 
-def load_runs(paths: Sequence[Path], from_samples: bool = False, tables: bool = False) -> Catalog:
+def load_runs(
+    paths: Sequence[Path], from_samples: bool = False, tables: bool = False, as_of: datetime | None = None
+) -> Catalog:
     """Reads all that lies under the paths.
 
     With `from_samples`, every run's figures are worked out again, and those stored are only checked. With `tables`,
-    a path that holds no run may be a result table, or a folder of them.
+    a path that holds no run may be a result table, or a folder of them. No date up to `as_of` is in the future.
     """
     found = Catalog(recomputed=from_samples)
     visited: set[str] = set()
@@ -83,7 +85,7 @@ def load_runs(paths: Sequence[Path], from_samples: bool = False, tables: bool = 
                 visited.add(real)
                 _load(entry, found)
     runs, differing = without_copies(found.runs)
-    found.runs = with_one_name_for_each_device(with_checked_dates(runs))
+    found.runs = with_one_name_for_each_device(with_checked_dates(runs, as_of))
     found.unread = list(dict.fromkeys([*found.unread, *differing]))
     found.disputed = [printable(text) for text in found.disputed]
     found.imported = _rows_of(table_files)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 import os
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +20,7 @@ from perjoule.analysis.description import printable
 from perjoule.analysis.loading import Catalog, load_runs
 from perjoule.analysis.reconciling import identity
 from perjoule.analysis.repeats import RunGroup, settings_of
+from perjoule.analysis.roles import UNASKED, traits_of
 from perjoule.analysis.run import StoredRun
 from perjoule.analysis.sessions import sessions
 from perjoule.core.errors import InputError
@@ -66,7 +69,11 @@ class Sets:
 
 
 def gather(
-    paths: Sequence[Path], labels: Sequence[Label] = (), recompute: bool = False, purpose: Purpose = Purpose.REPORT
+    paths: Sequence[Path],
+    labels: Sequence[Label] = (),
+    recompute: bool = False,
+    purpose: Purpose = Purpose.REPORT,
+    as_of: datetime | None = None,
 ) -> Sets:
     """Loads the runs, and gives each its set."""
     if not paths and not labels:
@@ -78,13 +85,13 @@ def gather(
         labelled[printable(name.strip())].append(path)
     sets, tables = Sets(Catalog(recomputed=recompute)), purpose != Purpose.HISTORY
     for name, own in labelled.items():
-        found = load_runs(own, recompute, tables)
+        found = load_runs(own, recompute, tables, as_of)
         finding, _ = _difference(found.runs, _names(_folders(found.runs, _given(found.runs, own))), purpose)
         if finding:
             sets.remarks.append(f"{finding}. They are pooled, since both have the label {name}.")
         _add(sets, found, {run.folder: name for run in (*found.runs, *found.imported)})
     if paths:
-        found = load_runs(paths, recompute, tables)
+        found = load_runs(paths, recompute, tables, as_of)
         always = bool(labelled or (found.runs and found.imported))
         names = _set_names(found.runs, paths, always, purpose, sets)
         _add(sets, found, names | _set_names(found.imported, paths, always, purpose, sets))
@@ -113,7 +120,12 @@ def _set_names(
         return {}
     given = _given(runs, paths)
     folder_of = _names(_folders(runs, given))
-    machines = _machines(runs, given)
+    if len(set(given.values())) > 1:
+        machines = _machines(runs, folder_of, _hardware)
+    elif all(run.hosts for run in runs):
+        machines = _machines(runs, folder_of, _kinship)
+    else:
+        machines = [runs]
     if len(machines) > 1:
         sets.remarks.append("The folders that share no host and no device are shown apart. One --label pools them.")
     names = {}
@@ -144,26 +156,44 @@ def _table_of(row: StoredRun) -> Path:
     return row.folder.with_name(row.folder.name.rpartition(":")[0])
 
 
-def _machines(runs: Sequence[StoredRun], parts: dict[Path, Path] | dict[Path, str]) -> list[list[StoredRun]]:
-    """Joins the parts that the runs lie in where they share a host, a device or one of JUBE's output folders."""
-    leader: dict[object, object] = {}
+def _hardware(run: StoredRun) -> list[Hashable]:
+    """Returns what shows that two folders are one machine's: a host, a device, or one of JUBE's output folders."""
+    marks: list[Hashable] = [("host", host) for host in run.hosts]
+    marks += [("device", uuid) for _, uuid in run.devices if uuid]
+    if run.origin:
+        marks.append(("output", run.origin.parent if run.origin.name.isdecimal() else run.origin))
+    return marks
 
-    def root(part: object) -> object:
+
+def _kinship(run: StoredRun) -> list[Hashable]:
+    """Returns what keeps the folders inside a single path together. They may be sizes or dates, on any nodes.
+
+    Hosts that are named alike suffice there. So does a shared setting, by whose figures the folders are then tested.
+    """
+    stems = [("stem", re.sub(r"[^a-z].*", "", host.lower())) for host in run.hosts]
+    return [*_hardware(run), *stems, frozenset(traits_of(run, UNASKED).items())]
+
+
+def _machines(
+    runs: Sequence[StoredRun], folders: dict[Path, str], marks_of: Callable[[StoredRun], list[Hashable]]
+) -> list[list[StoredRun]]:
+    """Groups the runs by their folders, and joins the folders that share a mark."""
+    if len(set(folders.values())) < 2:
+        return [list(runs)]
+    leader: dict[Hashable, Hashable] = {}
+
+    def root(part: Hashable) -> Hashable:
         while leader.setdefault(part, part) != part:
             leader[part] = leader[leader[part]]
             part = leader[part]
         return part
 
     for run in runs:
-        marks: list[object] = [("host", host) for host in run.hosts]
-        marks += [("device", uuid) for _, uuid in run.devices if uuid]
-        if run.origin:
-            marks.append(("output", run.origin.parent if run.origin.name.isdecimal() else run.origin))
-        for mark in marks:
-            leader[root(mark)] = root(parts[run.folder])
+        for mark in marks_of(run):
+            leader[root(mark)] = root(folders[run.folder])
     found = defaultdict(list)
     for run in runs:
-        found[root(parts[run.folder])].append(run)
+        found[root(folders[run.folder])].append(run)
     return list(found.values())
 
 
@@ -196,7 +226,7 @@ def _names(folders: dict[Path, Path]) -> dict[Path, str]:
 
 def _is_one_history(runs: list[StoredRun], folders: dict[Path, str]) -> bool:
     """Whether the folders are one machine's, and never ran at the same time."""
-    if not all(run.date for run in runs) or len(_machines(runs, folders)) > 1:
+    if not all(run.date for run in runs) or len(_machines(runs, folders, _hardware)) > 1:
         return False
     sittings = sessions(run._replace(origin=None) for run in runs)
     return all(len({folders[run.folder] for run in sitting}) == 1 for sitting in sittings)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -94,8 +95,9 @@ def add_cost_flags(parser: argparse.ArgumentParser, title: str) -> None:
     costs.add_argument("--utilisation", "--utilization", type=_share, metavar="SHARE", help=about)
 
 
-def sets_from(arguments: argparse.Namespace, purpose: Purpose) -> Sets:
-    return gather(arguments.runs, [(name, Path(path)) for name, path in arguments.label], arguments.recompute, purpose)
+def sets_from(arguments: argparse.Namespace, purpose: Purpose, as_of: datetime | None = None) -> Sets:
+    labels = [(name, Path(path)) for name, path in arguments.label]
+    return gather(arguments.runs, labels, arguments.recompute, purpose, as_of)
 
 
 def tariff_from(arguments: argparse.Namespace) -> Tariff:

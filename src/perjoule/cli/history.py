@@ -54,7 +54,7 @@ def execute(arguments: argparse.Namespace) -> int:
         if arguments.fail_below is None:
             raise InputError("--junit writes the verdicts of --fail-below RATIO. Add that.")
         check_junit_path(arguments.junit, "history")
-    sets = sets_from(arguments, Purpose.HISTORY)
+    sets = sets_from(arguments, Purpose.HISTORY, arguments.as_of)
     found = history(sets.found, arguments.metrics, arguments.fail_below, arguments.as_of, arguments.allow)
     found.remarks.extend(sets.remarks)
     if arguments.junit and found.gate:

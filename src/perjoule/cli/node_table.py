@@ -18,7 +18,7 @@ def place(result: Result) -> dict[str, str]:
     """The first cells of a row."""
     return {
         "Hosts": compress(result["hosts"]),
-        "Round": str(result["labels"]["round"]) * (result["labels"]["nodes"] == 2),
+        "Round": str(result["labels"]["round"]) if result["labels"]["nodes"] == 2 else "",
     }
 
 

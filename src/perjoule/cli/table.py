@@ -36,8 +36,9 @@ def _setting(context: Context, result: dict[str, Any]) -> dict[str, str]:
 
 def _figures(result: dict[str, Any]) -> dict[str, Cell]:
     energy, figures = result["energy"], result["metrics"]
+    unsteady = Throughput.of(result.get("throughput")).unsteady
     return {
-        "Status": result["status"] + ", unsteady" * Throughput.of(result.get("throughput")).unsteady,
+        "Status": f"{result['status']}, unsteady" if unsteady else result["status"],
         **{title: figures.get(key) for title, key in result["description"]["terminal"].items()},
         "Energy": f"{energy['source']}, {energy['quality']}" if "energy_wh" in figures else "",
     }
@@ -90,10 +91,12 @@ def _print_table(results: list[dict[str, Any]], context: Context) -> None:
     swept = [name for name in context.settings if len({values.get(name) for values in parameters}) > 1]
     settings = [_setting(context, result) for result in results]
     distinct = {name: {row.get(name, "") for row in settings} - {""} for setting in settings for name in setting}
-    shared = [
-        f"{name} " * (name not in _UNNAMED) + min(values) for name, values in distinct.items() if len(values) == 1
-    ]
-    print(", ".join(shared) + " (a rehearsal)" * context.rehearses(parameters[0]))
+    shared = []
+    for name, values in distinct.items():
+        if len(values) == 1:
+            shared.append(min(values) if name in _UNNAMED else f"{name} {min(values)}")
+    heading = ", ".join(shared)
+    print(f"{heading} (a rehearsal)" if context.rehearses(parameters[0]) else heading)
 
     # What a script sweeps by itself is in no setting, and must show too.
     places = [node_table.place(result) if context.each_node else {} for result in results]

@@ -58,7 +58,7 @@ def every_node(fleet: Fleet, colour: str) -> Picture:
     chosen = sorted(range(len(members)), key=lambda at: (members[at].standing not in (FAILS, OUTLIER), at))
     count = len(members) if len(members) <= _ALL_NAMED else _NAMED
     named, others = [members[at] for at in sorted(chosen[:count])], [members[at] for at in sorted(chosen[count:])]
-    rows = count + (_BAND + 0.5) * bool(others)
+    rows = count + _BAND + 0.5 if others else count
     values = [member.value for member in members]
     reach = _FAR * abs(fleet.median)
     near = [b for b in fleet.bounds if min(values) - reach <= b.value <= max(values) + reach]
@@ -68,7 +68,7 @@ def every_node(fleet: Fleet, colour: str) -> Picture:
         pad = max(0.05 * (high - low), 0.005 * abs(fleet.median)) or 1
         low, high = low - pad, high + pad
         labels = [shortened(place_name(member.place), 24) for member in named]
-        rest = f"{len(others):,} others" * bool(others)
+        rest = f"{len(others):,} others" if others else ""
         left, right = _LETTER * (max(map(len, [*labels, rest])) + 1), _LETTER * 7
         width = (high - low) / (1 - left - right)
         edge = axes.get_yaxis_transform()
