@@ -149,8 +149,6 @@ class Suite:
                 self._leave("this run is split into parts. Go on with `perjoule run --resume " + self._run + "`.")
         return True
 
-    tend = plan_or_poll  # its name in scripts that were copied earlier
-
     def _count(self, pattern: str) -> int:
         return len(glob.glob(os.path.join(glob.escape(self._run), pattern)))
 

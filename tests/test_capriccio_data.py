@@ -9,8 +9,6 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support.in_process import perjoule, refusal
 from support.server import served
 
@@ -86,7 +84,8 @@ def zipped(data):
         saved([HEADER, *tweets()], "utf-8-sig", delimiter=";", lineterminator="\r\n"),
         saved([["Sentiment140"], [], [n.upper() for n in HEADER], *tweets(), [], [""] * 6], "utf-16", delimiter="\t"),
         saved([["", *HEADER], *([n, *iso(row)] for n, row in enumerate(tweets()))], "utf-8"),
-        saved([[n, row[5], row[4], row[2], row[0].replace("4", "1")] for n, row in enumerate(tweets()[::-1])]),
+        saved([["Tweet", "Date", "Label"], *([row[5], row[2], row[0].replace("4", "1")] for row in tweets()[::-1])]),
+        saved([[n, *row] for n, row in enumerate(tweets())]),
         zipped(saved(tweets())),
     ],
 )
@@ -94,12 +93,11 @@ def test_a_copy_that_was_saved_again_gives_the_same_slices(data):
     assert slices(data)[0] == slices(saved(tweets(), quoting=csv.QUOTE_ALL), "original")[0]
 
 
-@pytest.mark.slow
-@given(st.text(st.characters(codec="latin-1", min_codepoint=32), max_size=12))
+@pytest.mark.parametrize("text", ["caf\xe9", "caf\xc3\xa9", "wait\x85 \x93so\x94", "\xe2\x99\xa5 you", "\xa35"])
 def test_a_text_is_the_same_in_either_encoding(tmp_path_factory, text):
     path, found = tmp_path_factory.getbasetemp() / "one.csv", []
     for encoding in ("latin-1", "utf-8"):
-        path.write_bytes(saved([["4", "17", "Fri May 01 10:00:00 PDT 2009", f"a b {text}"]], encoding))
+        path.write_bytes(saved([["4", "17", "Fri May 01 10:00:00 PDT 2009", "q", "u", f"a b {text}"]], encoding))
         found.append(list(read_tweets(path, lambda *_: None)))
     assert found[0] == found[1] and found[0][0].seconds == 1241172000
 
@@ -107,14 +105,15 @@ def test_a_text_is_the_same_in_either_encoding(tmp_path_factory, text):
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (saved([row[1:] for row in tweets()]), "no label column"),
+        (saved([row[1:] for row in tweets()]), "one column `polarity`"),
+        (saved([[*row[:4], row[5]] for row in tweets()]), "Add a header"),
         (saved([row for row in tweets() if row[0] == "0"]), "both negative and positive"),
         (saved(tweets(days=3, per_day=100)), "too few days"),
         (saved(tweets(per_day=8)), "Use --window 27"),
         (saved([*tweets(), ["4", "1", "yesterday", "q", "u", "a b"]]), "line 133"),
         (saved([*tweets(), ["1", *tweets()[0][1:]]]), "label 1 beside"),
         (zipped(saved(tweets()))[:-40], "damaged"),
-        (b"\x1f\x8b\x08", "a gzip file"),
+        (b"\x1f\x8b\x08", "save the table as CSV"),
         (saved(tweets(), quoting=csv.QUOTE_ALL) + b'"4","1","Fri May 01 10:00:00 PDT 2009","q","u","a b', "truncated"),
         (b"", "no column of dates"),
     ],
@@ -152,7 +151,7 @@ def test_the_other_real_files(test_data):
     assert "dropped 139 neutral" in slices((folder / "with_neutral_498.csv").read_bytes(), "a", 100)[1]
     assert "Read 4000 tweets" in slices((folder / "kaggle_header_4k.csv").read_bytes(), "b", 1250)[1]
     message = refusal("data", "capriccio", "--input", folder / "no_label_column.csv", "--out", "c")
-    assert "no_label_column.csv has no label column" in message
+    assert "no_label_column.csv does not have Sentiment140's six columns" in message
 
 
 def test_labelled_rows_as_people_write_them():
@@ -163,5 +162,5 @@ def test_labelled_rows_as_people_write_them():
         with pytest.raises(InputError, match="line 2"):
             read_examples(Path("rows.jsonl"))
     Path("rows.jsonl").write_bytes(b"PAR1\x15\x04\xec")
-    with pytest.raises(InputError, match="a Parquet file"):
+    with pytest.raises(InputError, match="not UTF-8 text"):
         read_examples(Path("rows.jsonl"))

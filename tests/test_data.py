@@ -138,24 +138,23 @@ FAIRSEQ = struct.pack("<9sQBQ2i2q", b"MMIDIDX", 1, 8, 2, 3, 2, 0, 6)
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({"t.idx": FAIRSEQ, "t.bin": bytes(10)}, "a fairseq index"),
-        ({"t.idx": b"version https://git-lfs.example/spec/v1\n", "t.bin": b""}, "Git LFS pointer"),
-        ({"t.bin": bytes(10)}, "nanoGPT"),
-        ({"t.bin": struct.pack("<256i", 20240520, *[1] * 255)}, "llm.c"),
-        ({"t": parquet(text=DOCUMENTS)}, "a Parquet file"),
+        ({"t.idx": FAIRSEQ, "t.bin": bytes(10)}, "Megatron's layout"),
+        ({"t.idx": b"version https://git-lfs.example/spec/v1\n", "t.bin": b""}, "git lfs pull"),
+        ({"t.bin": bytes(10)}, "t.idx is missing"),
+        ({"t": parquet(text=DOCUMENTS)}, "an .idx/.bin pair"),
     ],
 )
-def test_other_token_files_are_refused_under_their_true_name(files, words):
+def test_other_token_files_are_refused_with_a_remedy(files, words):
     for name, data in files.items():
         Path(name).write_bytes(data)
     with pytest.raises(InputError, match=words):
         open_tokens("t")
 
 
-def test_an_index_cut_to_the_size_of_fairseqs_is_truncated():
+def test_an_index_cut_to_the_size_of_fairseqs_is_refused():
     write_tokens("t", [[1, 2, 3], [4, 5]])
     Path("t.idx").write_bytes(Path("t.idx").read_bytes()[: len(FAIRSEQ)])
-    with pytest.raises(InputError, match="truncated"):
+    with pytest.raises(InputError, match="not a whole index"):
         open_tokens("t")
 
 
@@ -175,10 +174,10 @@ def test_gpt2s_own_tokenizer_is_the_default():
         ("a.txt", b"PK\x03\x04\x00\x00", "not text"),
         ("a.jsonl", LINES.encode() + b"oops\n", "line 3"),
         ("a.jsonl", b'{"body": "x"}\n', "--key"),
-        ("a.tgz", gzip.compress(tar(), mtime=0), "holds a tar archive"),
-        ("a.arrow", b"ARROW1\0\0\xff", "an Arrow file"),
-        ("a.pdf", b"%PDF-1.7\n\xe2\xe3", "a PDF document"),
-        ("a.dat", b"\xf3\0\xff", "binary data"),
+        ("a.tgz", gzip.compress(tar(), mtime=0), "not text"),
+        ("a.arrow", b"ARROW1\0\0\xff", "Give text or JSON lines"),
+        ("a.pdf", b"%PDF-1.7\n1 0 obj", "a PDF document"),
+        ("a.dat", b"a\0b\0c\0", "binary data"),
         ("a.json", json.dumps([{"text": "x"}], indent=1).encode(), "one JSON document"),
         ("a.txt", b"version https://git-lfs.example/spec/v1\n", "Git LFS pointer"),
         ("a.jsonl", LINES.encode()[:-5], "line 2 is unfinished"),

@@ -43,3 +43,8 @@ def test_names_are_sorted_and_folded():
 @given(st.sets(st.builds("{}{:0{}d}".format, st.sampled_from(["n", "r1-"]), st.integers(0, 12), st.integers(1, 3))))
 def test_folding_loses_and_adds_no_name(hosts):
     assert sorted(expand(compress(hosts))) == sorted(hosts)
+
+
+def test_long_names_are_refused_before_they_are_multiplied():
+    with pytest.raises(InputError, match="is no host list"):
+        expand("n[1-90000]" + "x" * 300)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from perjoule.core.accelerators import GIB
 from perjoule.core.files import read_record
-from perjoule.core.flags import flag_name, to_flags
+from perjoule.core.flags import to_flags
+from perjoule.core.parameters import flag_name
 from perjoule.policy.search.space import Setting
 from perjoule.study.tuner.options import TuneOptions
 from perjoule.study.tuner.trials import Trainer

@@ -87,6 +87,12 @@ def test_what_cannot_be_told_is_refused(files, words):
         combined(files)
 
 
+@pytest.mark.parametrize("values", [(1.25, 2.75), (0.17412345678901234, 0.1812345678901234)])
+def test_a_table_that_was_saved_without_its_last_line_break_is_whole(values):
+    energy = combined({"energy.n.1.csv": energy_table(*values).rstrip()})
+    assert (energy["total_wh"], energy["complete"]) == (approx(sum(values)), True)
+
+
 def test_decimal_commas_are_known_by_their_neighbours():
     assert combined({"A.0.energy.csv": energy_table('"2,500"', '"0,25"', labels=LABELS)})["total_wh"] == 2.75
 

@@ -42,8 +42,8 @@ FORMATS = {
     "smi": long("timestamp, index, power.draw [W]\n", lambda s, d, w: f"{day(s, '/')} {clock(s)}.250, {d}, {w:.2f} W"),
     "smi-nounits": long("index, timestamp, power.draw [W]\n", lambda s, d, w: f"{d}, {1900000000 + s}, {w:.2f}"),
     "smi-time-last": long("power.draw [W], index, timestamp\n", lambda s, d, w: f"{w}, {d}, {1900000000 + s}.25"),
-    "smi-id-last": long("timestamp, power.draw [W], index\n", lambda s, d, w: f"{s}, {w} W, {'1' * (d + 1)}"),
-    "smi-hosts": long("host,timestamp,index,power.draw\n", lambda s, d, w: f"n{d // 2},{s},{d % 2},{w}"),
+    "smi-id-last": long("timestamp [s], power.draw [W], index\n", lambda s, d, w: f"{s}, {w} W, {'1' * (d + 1)}"),
+    "smi-hosts": long("host,time_s,index,power.draw\n", lambda s, d, w: f"n{d // 2},{s},{d % 2},{w}"),
     "dmon": long(
         "#Date       Time        gpu   pwr gtemp\n#YYYYMMDD   HH:MM:SS    Idx     W     C\n",
         lambda s, d, w: f" {day(s)}   {clock(s)}  {d:5} {w:5}     -",
@@ -148,7 +148,7 @@ def test_interleaved_devices_are_all_counted_or_the_log_is_refused(data):
     ]
     if "hostname" in named and data.draw(st.booleans()):
         rows.sort(key=lambda row: row[1])  # one file after another
-    text = "hostname, timestamp, index, serial, power.draw [W]\n" + "".join(
+    text = "hostname, time_s, index, serial, power.draw [W]\n" + "".join(
         f"{f'n{h}' * ('hostname' in named)}, {t:.3f}, {g if 'index' in named else '[N/A]'}, 0, {100 + h + g} W\n"
         for t, h, g in rows
     )
@@ -161,6 +161,8 @@ def test_interleaved_devices_are_all_counted_or_the_log_is_refused(data):
 
 
 def table(header, row, seconds=41):
+    """Its time column is given the unit of seconds, which a time of day ignores."""
+    header = re.sub(r"\b(Time|time|timestamp)\b", r"\1 (s)", header)
     return header + "\n" + "".join(row(second) + "\n" for second in range(seconds))
 
 
@@ -196,6 +198,10 @@ def ranks(header, *rows):
         (table("Time,GPU0 (W),GPU1 (W),Total (W)", lambda s: f"{s},100,120,300"), 300),
         (table("Time,Power (W),Other meter (W)", lambda s: f"{s},,300"), 300),
         (table("Time;Power (W)", lambda s: f"{s};2,500"), 2.5),
+        (table("Time,Power/W,tokens/W", lambda s: f"{s},300,50"), 300),
+        (table("Time,Power / W", lambda s: f"{s},300"), 300),
+        (table("Time,Watts", lambda s: f"31.01.2031 10:00:{s:02} UTC,300"), 300),
+        (table("Time,Watts", lambda s: f"{30 + (s > 2)}/01/2031 {clock(s)},300"), 300),
         (table("Time,host,rank,Node (W)", lambda s: f"{s},a,0,300\n{s},a,1,300"), 300),
         (table("Time,host,rank,GPU0 (W),GPU1 (W)", lambda s: f"{s},a,0,100,200\n{s},a,1,100,200"), 300),
         (table("Time,Power (W),Remark", lambda s: f"{s},300" + ",warm" * (s < 9)), 300),
@@ -233,10 +239,11 @@ def test_each_device_counts_once(text, watts):
         (table("Time,Power (W),Smoothed (W)", lambda s: f"{s},100,100"), "same hardware twice"),
         (table("Time,Power (W)", lambda s: f'{s},"1,234"' if s else "0,987.5"), "line 3: Power (W) is 1,234"),
         (table("Time;Power (W)", lambda s: f"{s};1.234" if s else "0;987,5"), "thousands"),
-        (table("Time,Power (W)", lambda s: f"{47000 + s / 86400},100"), "day numbers"),
+        (table("Time,tokens/W", lambda s: f"{s},50"), "not a power log"),
+        (table("Time,GFLOPS / Watt,Efficiency (tokens/W)", lambda s: f"{s},50,9"), "not a power log"),
         (table("Time,Power (MW)", lambda s: f"{s},1"), "another unit"),
         ("0,100\n" + table("Time,Power (W)", lambda s: f"{s + 1},100"), "line 1 is a row of data"),
-        ("time,gpu,pwr\n0,0,100\n1,0,100\ntime,pwr,gpu\n2,100,0\n", "line 4 is a header with other columns"),
+        ("time_s,gpu,pwr\n0,0,100\n1,0,100\ntime_s,pwr,gpu\n2,100,0\n", "line 4 is a header with other columns"),
         (FORMATS["dmon-bare@1"]([(100,)] * 3), "replay:"),
         (turns("Watts", "100", "220"), "`index` or `uuid`"),
         (table("Time,sensor,Watts", lambda s: f"{s},package-0,90\n{s},core,70"), "same hardware twice"),
@@ -247,8 +254,8 @@ def test_each_device_counts_once(text, watts):
         (table("Time,GPU p50 (W),GPU p99 (W)", lambda s: f"{s},100,120"), "same hardware twice"),
         (table("Time,gpu,GPU (W),CPU (W)", lambda s: f"{s},0,90,70\n{s},1,90,71"), "one sensor or one for each"),
         (table("Time,GPU (W),Memory (W)", lambda s: f"{s},100,20"), "same hardware twice"),
-        ("timestamp,power.draw,index\n0,100,1\n0,100,1", "fewer than two samples"),
-        ("BZh91AY&SY", "a bzip2 file"),
+        ("time_s,power.draw,index\n0,100,1\n0,100,1", "fewer than two samples"),
+        ("BZh91AY&SY", "an unpacked CSV file"),
     ],
 )
 def test_what_cannot_be_told_is_refused_with_its_remedy(text, words):
@@ -284,12 +291,12 @@ def test_a_lost_gpu_costs_its_own_rows_and_is_noticed(name, lost_from, joules):
 
 
 def test_a_logger_that_was_killed_and_started_again():
-    header = "timestamp, index, power.draw [W]\n"
+    header = "time_s, index, power.draw [W]\n"
     assert replayed(f"{header}0, 0, 300 W\n1, 0, 300 W\n2, 0, 3{header}3, 0, 300 W\n4, 0, 30\n")[0] == 900
 
 
 def test_a_cut_row_that_was_given_a_line_break_is_still_cut():
-    header = "# Time gpu pwr gtemp\n"
+    header = "# Time_s gpu pwr gtemp\n"
     assert replayed(f"{header}0 0 300 40\n1 0 3\n2 0 300 40\n3 0 3\n{header}4 0 300 40\n")[0] == 1200
 
 
@@ -309,43 +316,66 @@ def test_the_logs_own_limit_bounds_its_readings():
     assert joules == 4000 and "at its limit of 160 W" in report
 
 
-def with_notes(times, header="time", watts=(100,)):
-    rows = (f"{time},0,{watts[at % len(watts)]}\n" for at, time in enumerate(times))
-    Path("log.csv").write_text(f"{header},index,Power (W)\n" + "".join(rows))
-    ended = perjoule("measure", "--methods", "replay:log.csv")
-    return float(re.search(r"\(([\d.]+) J\)", ended.stdout)[1]), ended.stderr
+def timed(times, header="time"):
+    return f"{header},index,Power (W)\n" + "".join(f"{time},0,100\n" for time in times)
 
 
 def time_of_day(second, mark=""):
     return mark.join(f"{part:02}" for part in (second // 3600 % 24, second // 60 % 60, second % 60))
 
 
-def test_times_that_may_be_milliseconds_get_a_note():
-    assert with_notes(range(0, 9000, 250))[1].count("a sample every 250 s") == 1
-    assert with_notes(range(0, 9001, 250), "time (ms)") == (900, "")
-    assert with_notes(range(1900000000, 1900000601, 60)) == (60000, "")
+@pytest.mark.parametrize(
+    "times",
+    [
+        range(0, 9000, 250),  # perhaps milliseconds
+        [at / 10 for at in range(50)],
+        [time_of_day(34170 + at) for at in range(61)],  # HHMMSS
+        [47000 + at / 86400 for at in range(50)],  # a spreadsheet's days
+    ],
+)
+def test_numbers_with_no_unit_are_refused(times):
+    assert "as in `Time (s)` or `Time (ms)`" in refused(timed(times))
 
 
-@pytest.mark.parametrize(("start", "step"), [(34170, 1), (86370, 2), (10, 5), (34170, 30), (34200, 60)])
-def test_a_time_of_day_without_colons(start, step):
-    joules, notes = with_notes(time_of_day(start + at * step) for at in range(61))
-    assert joules == 6000 * step and "read as HHMMSS" in notes
+@pytest.mark.parametrize(("header", "seconds"), [("time (ms)", 9), ("elapsed_s", 9000), ("Time/min", 540_000)])
+def test_the_header_gives_the_unit(header, seconds):
+    assert replayed(timed(range(0, 9001, 250), header))[0] == 100 * seconds
 
 
-@pytest.mark.parametrize("times", [range(120000, 120200), range(10000, 15001, 100), [*range(60), *range(100, 130)]])
-def test_seconds_are_not_taken_for_a_time_of_day(times):
-    assert with_notes(times)[0] == 100 * (times[-1] - times[0])
+@pytest.mark.parametrize("per_second", [1, 10**3, 10**6, 10**9])
+def test_unix_times_are_known_by_their_size(per_second):
+    assert replayed(timed((1_900_000_000 + at) * per_second for at in range(41)))[0] == 4000
 
 
-@pytest.mark.parametrize(("leap", "zone", "seconds"), [(3600, "", 40), (3600, "Z", 3640), (3500, "", 3540)])
-def test_a_clock_change_costs_only_itself(leap, zone, seconds):
-    joules, notes = with_notes(time_of_day(7180 + at + leap * (at >= 20), ":") + zone for at in range(41))
-    assert joules == 100 * seconds and ("clock change" in notes) == (seconds == 40)
+@pytest.mark.parametrize(("leap", "zone", "seconds"), [(3600, "", None), (3600, "Z", 3640), (3500, "", 3540)])
+def test_an_hour_that_may_be_a_clock_change_is_refused(leap, zone, seconds):
+    text = timed(time_of_day(7180 + at + leap * (at >= 20), ":") + zone for at in range(41))
+    if seconds:
+        assert replayed(text)[0] == 100 * seconds
+    else:
+        assert "Add the zone" in refused(text)
+
+
+@pytest.mark.parametrize(("offset", "mixed"), [(0.473, True), (0.503, False)])
+def test_two_loggers_show_in_the_rhythm_of_their_rows(offset, mixed):
+    text = timed((f"{at // 2 + at % 2 * offset:.3f}" for at in range(81)), "time (s)")
+    if mixed:
+        assert "Add a column `hostname`" in refused(text)
+    else:
+        assert replayed(text)[0] == 4000
 
 
 @pytest.mark.parametrize(
-    ("offset", "watts", "noted"), [(0.473, (100, 101), True), (0.5, (70, 150), True), (0.503, (100, 101), False)]
+    ("above", "last", "kept"),
+    [
+        ("100", "101", True),
+        ("100", "10", False),
+        ("100.25", "99.75", True),
+        ("100.25", "99.7", False),
+        ("100.25 W", "9 W", True),
+        ("100.00000000000001", "99.1234567890123", True),
+    ],
 )
-def test_weak_signs_of_two_loggers_get_a_note(offset, watts, noted):
-    times = (f"{at // 2 + at % 2 * offset:.3f}" for at in range(80))
-    assert ("two loggers" in with_notes(times, "time (s)", watts)[1]) == noted
+def test_a_last_row_with_no_line_break_counts_if_it_is_written_in_full(above, last, kept):
+    (series,) = readings("log", f"Time (s),Power (W)\n0,{above}\n1,{above}\n2,{last}")
+    assert len(series) == 2 + kept

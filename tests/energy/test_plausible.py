@@ -129,7 +129,7 @@ def test_logs_are_held_to_the_same_rule(tmp_path):
 
 
 def test_a_log_with_no_possible_reading_is_refused(tmp_path):
-    (tmp_path / "log.csv").write_text("timestamp, power.draw [W]\n0, 25000\n1, 25100\n")
+    (tmp_path / "log.csv").write_text("time_s, power.draw [W]\n0, 25000\n1, 25100\n")
     assert "the first 25000 W" in refusal(BIN / "perjoule", "measure", "--methods", "replay:log.csv")
 
 

@@ -46,7 +46,7 @@ def test_a_real_zeus_log(test_data):
         b"Time [s],Power [W]\n0,100.25\n1,200.25\n2,400.25",
         b"Time,Power\n2024-01-01 00:00:00.0,100250\n2024-01-01 00:00:01.0,200250\n2024-01-01 00:00:02.0,400250\n",
         b",timestamps,pynvml:0,pynvml:1\n0,10.0,80,20.25\n1,11.0,180,\n2,12.0,380,20.25\n",
-        b"timestamp, index, power.draw [W]\n0, 0, 80\n0, 1, 20.25\n1, 0, 180\n1, 1, [N/A]\n2, 0, 380\n2, 1, 20.25\n",
+        b"time_s, index, power.draw [W]\n0, 0, 80\n0, 1, 20.25\n1, 0, 180\n1, 1, [N/A]\n2, 0, 380\n2, 1, 20.25\n",
     ],
 )
 def test_every_way_of_saving_gives_the_same_energy(tmp_path, data):
@@ -54,7 +54,7 @@ def test_every_way_of_saving_gives_the_same_energy(tmp_path, data):
     assert replayed("log.csv")[0] == SMI_JOULES
 
 
-TWO_GPUS = "timestamp, power.draw [W]\n" + "".join(f"{n // 2 + n % 2 / 1000}, {100 + n % 2 * 200}\n" for n in range(20))
+TWO_GPUS = "time_s, power.draw [W]\n" + "".join(f"{n // 2 + n % 2 / 1000}, {100 + n % 2 * 200}\n" for n in range(20))
 
 
 @pytest.mark.parametrize(
@@ -64,11 +64,11 @@ TWO_GPUS = "timestamp, power.draw [W]\n" + "".join(f"{n // 2 + n % 2 / 1000}, {1
         (SMI.replace(":58.", ":50."), "line 3: time goes backwards"),
         (SMI.replace("200.25 W", "lots"), "line 3: 'lots' is not a number"),
         (SMI.replace("200.25 W", "200,25 W"), "line 3: more cells"),
-        (SMI.replace("2024/01/01", "01/02/2024", 2).replace("2024/01/01", "01/03/2024"), "is not a time"),
+        (SMI.replace("2024/01/01", "01/02/2024", 2).replace("2024/01/01", "01/03/2024"), "day or the month"),
         ("timestamp,power\n0,1\n1,2\n", "unit of its power column"),
-        ("Time,Power\n0,32.402\n1,32.402\n", "unit of its power column"),
+        ("Time,Power\n10:00:00,32.402\n10:00:01,32.402\n", "unit of its power column"),
         (SMI.replace("[W]", "[dBm]"), "another unit"),
-        ("timestamp, power.draw\n20240101120000, 5\n20240101120001, 5\n", "is not a time"),
+        ("timestamp, power.draw\n20240101120000, 5\n20240101120001, 5\n", "is no Unix time"),
         (TWO_GPUS, "several GPUs"),
     ],
 )
@@ -80,7 +80,7 @@ def test_an_ambiguous_log_is_refused(tmp_path, text, words):
 @pytest.mark.slow
 def test_under_a_command_the_log_plays_in_real_time_and_is_labelled(tmp_path):
     spikes = "".join(f"{n / 100}, {400 if n % 10 else 50}\n" for n in range(3000))  # as fast as the sampler
-    (tmp_path / "log.csv").write_text("timestamp, power.draw [W]\n" + spikes)
+    (tmp_path / "log.csv").write_text("time_s, power.draw [W]\n" + spikes)
     total, _ = measure("replay:log.csv", seconds=2)
     assert (total.joules, total.source, total.complete) == (approx(365, rel=0.02), "replay", True)
 
@@ -88,14 +88,14 @@ def test_under_a_command_the_log_plays_in_real_time_and_is_labelled(tmp_path):
 @pytest.mark.slow
 def test_under_a_command_an_impossible_reading_stays_out_of_the_counter(tmp_path):
     rows = "".join(f"{n / 100}, 0, {590 if n % 10 == 5 else 100 + n % 2}, 160\n" for n in range(6000))
-    (tmp_path / "log.csv").write_text("timestamp, index, power.draw [W], power.limit [W]\n" + rows)
+    (tmp_path / "log.csv").write_text("time_s, index, power.draw [W], power.limit [W]\n" + rows)
     total, _ = measure("replay:log.csv", seconds=2)
     assert total.joules < 102 and "impossible readings" in reasons(total)
 
 
 @pytest.mark.slow
 def test_a_log_that_ends_early_is_not_stretched(tmp_path):
-    (tmp_path / "log.csv").write_text("timestamp, power.draw [W]\n0, 100\n0.5, 101\n1, 100\n")
+    (tmp_path / "log.csv").write_text("time_s, power.draw [W]\n0, 100\n0.5, 101\n1, 100\n")
     assert not measure("replay:log.csv", seconds=2)[0].complete
 
 

@@ -25,9 +25,14 @@ VERDICTS = [f"{name}.json" for name in VERDICTS]
 JUBE_RUNS = {"gpt2": "llm_benchmark_nvidia.yaml", "capriccio": "capriccio_benchmark.yaml", "tune": "tune.yaml"}
 
 
+# Tables that the first release's guide told contributors to edit. No page for users shows them.
+FOR_CONTRIBUTORS = ("perjoule.core.spec:SPECS", "perjoule.train.workload:WORKLOADS")
+
+
 def listed(section):
     """A test for each entry in that section of each release's manifest."""
     entries = [(release, key) for release in RELEASES for key in read_json(release / "manifest.json")[section]]
+    entries = [(release, key) for release, key in entries if key not in FOR_CONTRIBUTORS]
     names = [f"{release.name} {key.partition(' -p ')[0]}" for release, key in entries]
     return pytest.mark.parametrize(("release", "key"), entries, ids=names)
 

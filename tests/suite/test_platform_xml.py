@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from support.commands import perjoule
+from support.in_process import refusal
 
 from perjoule.core.errors import InputError
 from perjoule.suite.sites import load_site
@@ -93,3 +94,22 @@ def test_what_is_no_slurm_platform_is_refused(tmp_path, text, words):
     (tmp_path / "platform.xml").write_text(text)
     with pytest.raises(InputError, match=words):
         load_site(tmp_path / "platform.xml")
+
+
+def parameters_xml(*texts, prologue=""):
+    nodes = "".join(f'<parameter name="p{at}">{text}</parameter>' for at, text in enumerate(texts))
+    return f'{prologue}<jube><parameterset name="systemParameter">{nodes}</parameterset></jube>'
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (parameters_xml("", *(f"$p{level} " * 40 for level in range(5))), "by its references"),
+        (parameters_xml("x" * 20_000, "$p0 " * 2000), "by its references"),
+        (parameters_xml("&a;" * 200, prologue=f'<!DOCTYPE jube [<!ENTITY a "{"x" * 9000}">]>'), "by its entities"),
+    ],
+    ids=["levels", "long", "entities"],
+)
+def test_a_small_file_that_grows_vast_is_refused(text, words):
+    Path("platform.xml").write_text(text)
+    assert words in refusal("doctor", "--site", "platform.xml")

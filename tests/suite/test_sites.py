@@ -1,9 +1,10 @@
 """Site files as people write them."""
 
+import sys
 from pathlib import Path
 
 import pytest
-from support.commands import perjoule
+from support.commands import perjoule, run
 from support.in_process import refusal
 
 from perjoule.suite.sites import Site, load_site
@@ -70,6 +71,15 @@ def test_a_file_outside_the_checkout_shapes_the_job():
         ("queue: [a, b]", "one line of text"),
         ("environment: {'A B': 1}", "environment variable"),
         ("binds: [[a], b]", "is nested"),
+        ("queue: a\nbinds:\n- a\n- [b]", "line 4: binds is nested"),
+        ("max_queued_jobs: 1.000", "without separators"),
+        ("devices_per_node: 0", "above 0"),
+        ("peak_tflops: inf", "above 0"),
+        ("environment: A=1", "pairs belong here"),
+        ("environment: {A: 1, A: 2}", "twice"),
+        ("queu:", "Did you mean queue?"),
+        ("binds: &a [*a]", "refers to itself"),
+        (f"queue: &a {'x' * 9000}\nbinds: [{'*a, ' * 100}]", "by its aliases"),
         ("queue: 'a", "not valid YAML"),
         ("just words", "`key: value`"),
     ],
@@ -77,3 +87,13 @@ def test_a_file_outside_the_checkout_shapes_the_job():
 def test_a_wrong_site_file_is_refused(text, words):
     Path("site.yaml").write_text(text)
     assert words in refusal("doctor", "--site", "site.yaml")
+
+
+def test_aliases_are_written_out():
+    Path("site.yaml").write_text("build_options: &same [-v, -w]\ncontainer_options: *same")
+    assert load_site(Path("site.yaml")).container_options == ["-v", "-w"]
+
+
+def test_help_and_the_steps_of_a_job_do_not_load_the_schema_library():
+    code = "import sys, perjoule.cli.main, perjoule.cli.step, perjoule.suite.submit; print('pydantic' in sys.modules)"
+    assert run(sys.executable, "-c", code).stdout.strip() == "False"

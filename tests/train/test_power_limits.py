@@ -113,8 +113,8 @@ def test_the_limit_that_was_found_is_restored(limited_gpus, ending, code):
 @pytest.mark.slow
 def test_two_runs_never_control_one_gpu(limited_gpus):
     code = """if True:
-        from perjoule.energy.limits import NvmlControl, own_gpu
-        first, second = NvmlControl(own_gpu(None, 0)), NvmlControl(own_gpu(None, 0))
+        from perjoule.energy.limits import GpuControl, own_gpu
+        first, second = GpuControl(own_gpu(None, 0)), GpuControl(own_gpu(None, 0))
         first.set(150)
         second.set(200)
     """

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from perjoule.cli.display import print_study
 from perjoule.core.errors import InputError
-from perjoule.core.flags import add_parameters, flag_name
+from perjoule.core.flags import add_parameters
 from perjoule.core.log import log
-from perjoule.core.parameters import Parameter
+from perjoule.core.parameters import Parameter, flag_name
 from perjoule.core.spec import Spec
 from perjoule.core.study_record import STUDY_FILE, Study
 from perjoule.core.workload import tuning_of

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from perjoule.core.errors import InputError
-from perjoule.core.signatures import SIGNATURE_BYTES, binary_kind
-from perjoule.core.tables import text_encoding
+from perjoule.core.tables import as_text
 
 TRAIN_SHARE = 0.85
 MAX_BYTES = 2**31
@@ -32,20 +31,16 @@ def slice_numbers(folder: Path) -> list[int]:
 def read_examples(path: Path) -> Examples:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES >> 30} GiB, and is read into memory whole. Give a part of it.")
-    with path.open("rb") as raw:
-        start = raw.read(SIGNATURE_BYTES)
-    if kind := binary_kind(start):
-        raise InputError(f"{path} is {kind}, not JSON lines. Unpack it, or save its rows as JSON lines.")
     examples = Examples([], [])
     try:
-        with path.open(encoding=text_encoding(start)) as lines:
-            for number, line in enumerate(lines, 1):
+        with path.open("rb") as raw:
+            for number, line in enumerate(as_text(raw), 1):
                 if line.strip():
                     text, label = _example(line, path, number)
                     examples.texts.append(text)
                     examples.labels.append(label)
     except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text, as JSON must be. Save it as UTF-8.") from None
+        raise InputError(f"{path} is not UTF-8 text, as JSON must be. Unpack it, or save it as JSON lines.") from None
     if not examples.texts:
         raise InputError(f'{path} holds no rows. Give JSON lines such as {{"text": "...", "label": 1}}.')
     return examples

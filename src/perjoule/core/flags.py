@@ -6,7 +6,6 @@ import argparse
 from typing import Any, Sequence
 
 from perjoule.core.parameters import Parameter
-from perjoule.core.parameters import flag_name as flag_name
 from perjoule.core.spec import AnySpec, Spec
 
 _TITLES = {"layout": "layout on CPUs and GPUs", "ipu": "IPUs"}

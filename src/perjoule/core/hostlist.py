@@ -22,15 +22,18 @@ def expand(text: str) -> list[str]:
     """Each name once, in the list's order. Commas or white space separate the entries."""
     hosts: list[str] = []
     for entry in _ENTRY.findall(text):
-        pieces = re.split(r"\[([^\]]*)\]", entry) if len(entry.partition("[")[0]) <= _MAX_NAME else ["?"]
+        pieces = re.split(r"\[([^\[\]]*)\]", entry)
         words = pieces[::2]
+        if sum(map(len, words)) > _MAX_NAME:
+            raise _malformed(entry)
         if entry.startswith("-") or len(words) > 8 or not all(map(_NAME_PART.fullmatch, words)):
             raise _malformed(entry)
         brackets = [[_range(item, entry) for item in piece.split(",")] for piece in pieces[1::2]]
         if len(hosts) + math.prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets) > MAX_HOSTS:
             raise InputError(f"the host list has over {MAX_HOSTS:,} names, with {entry[:80]!r}. Check its ranges.")
         choices = [[f"{n:0{width}d}" for numbers, width in ranges for n in numbers] for ranges in brackets]
-        hosts += map("{}".join(words).format, *zip(*itertools.product(*choices))) if choices else words
+        pattern = "{}".join(words)
+        hosts += [pattern.format(*numbers) for numbers in itertools.product(*choices)]
     return list(dict.fromkeys(hosts))
 
 

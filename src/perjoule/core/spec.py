@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from perjoule.core.parameters import MEANS, Parameter, declared, parameter
 from perjoule.core.platforms import CUDA, GPUS, PLATFORMS, Platform
@@ -144,14 +144,3 @@ class Spec:
     def from_dict(cls: type[AnySpec], values: dict[str, Any]) -> AnySpec:
         frozen: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
         return cls(**frozen)
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        """SPECS is a released name. The table that it comes from is above this module."""
-        if name != "SPECS":
-            raise AttributeError(name)
-        from perjoule.workloads import WORKLOADS, find
-
-        return {name: find(name).spec for name in WORKLOADS}

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import itertools
+import json
 import math
 import re
 from pathlib import Path
-from typing import Callable, Iterable, Iterator, NamedTuple
+from typing import Any, Callable, Iterable, Iterator, NamedTuple
 
 from perjoule.core.errors import InputError
-from perjoule.core.signatures import SIGNATURE_BYTES, binary_kind
 
 SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 20
@@ -20,12 +19,16 @@ _LONGEST_LINE = 2**17  # what the csv module takes in one cell
 _NO_VALUE = re.compile(r"\[.*\]|n/?a|nan|null|none|-|#n/a|", re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?(\d+(?:[.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _LIKE_A_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,']*(e[+-]?\d+)?\s?[a-zµ]{0,3}", re.IGNORECASE)
+_FULL_PRECISION = re.compile(r"[0.,]*[1-9][\d.,]{14,}")  # as Python writes a float
+_CLOSED = re.compile(r"(W|[eE][+-]\d\d)$")  # by a unit or an exponent
+_TINY = re.compile(r"0[.,]00\d*[1-9]\d*|[\d.,]+[eE]-\d+")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}(?![\deE])")
 
 
-def text_encoding(start: bytes) -> str:
-    """By byte-order mark; UTF-8 where there is none."""
-    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+def as_text(raw: Any, encoding: str | None = None, errors: str = "strict") -> io.TextIOWrapper:
+    """Decode a buffered stream as UTF-8, or as its byte-order mark says."""
+    # Jobs use this, so the library is Python's own. Given three bytes, it goes by the mark alone.
+    return io.TextIOWrapper(raw, encoding or json.detect_encoding(raw.peek(3)[:3]), errors)
 
 
 class Row(NamedTuple):
@@ -53,26 +56,19 @@ def find_table(path: Path, starts_table: Callable[[list[str]], bool]) -> CsvTabl
     """The first row that `starts_table` also settles the separator. A row behind `#` may be set apart by spaces."""
     head = list(itertools.islice(_lines(path), _HEADER_WITHIN_LINES))
     for line, text in head:
-        for separator in [*sorted(SEPARATORS, key=lambda s: (s == ",", s)), *" " * text.startswith("#")]:
+        separators = sorted(SEPARATORS, key=lambda s: (s == ",", s))
+        if text.startswith("#"):
+            separators.append(" ")
+        for separator in separators:
             row = _row(line, text, separator)
             if separator in text and row.cells and starts_table(row.cells):
                 return CsvTable(path, separator, [_row(*above, separator) for above in head[: line - 1]], row)
     return None
 
 
-def read_rows(path: Path, starts_table: Callable[[list[str]], bool]) -> Iterator[tuple[int, list[str]]]:
-    """Stream (line number, cells) from the first row that `starts_table`; nothing if none does."""
-    table = find_table(path, starts_table)
-    for row in itertools.chain([table.first], table.rows()) if table else ():
-        yield row.line, row.cells
-
-
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     with path.open("rb") as raw:
-        start = raw.peek(SIGNATURE_BYTES)
-        if kind := binary_kind(start):
-            raise InputError(f"{path} is {kind}, not a CSV file. Unpack it, or save it as CSV.")
-        stream = io.TextIOWrapper(raw, encoding=text_encoding(start), errors="replace", newline=None)
+        stream = as_text(raw, errors="replace")
         for line, text in enumerate(iter(lambda: stream.readline(_LONGEST_LINE), ""), 1):
             text = text.replace("\0", "")  # a crash leaves zeros where data had not reached the disk
             if len(text) == _LONGEST_LINE:
@@ -104,8 +100,34 @@ def is_blank(cell: str) -> bool:
     return bool(_NO_VALUE.fullmatch(cell))
 
 
-def ending(cell: str) -> int:
-    """The characters after a number's whole part. With as many as its column's other cells, it was not cut."""
+def may_be_cut(row: Row, above: Iterable[Row], last_used: int) -> bool:
+    """Whether a row that lacks its line break may have lost something of its cells up to column `last_used`.
+
+    That cell is whole if a separator follows it, or if it is written out as fully as the cells above it.
+    """
+    if row.width - 1 > last_used:
+        return False
+    if len(row.cells) <= last_used:
+        return True
+    cell = row.cells[last_used]
+    column = {other.cells[last_used] for other in above if len(other.cells) > last_used}
+    if not is_number(cell) and {other for other in column if other.startswith(cell)} == {cell}:
+        return False
+    alike = [other for other in column if not is_blank(other) and is_number(other) == is_number(cell)]
+    if not alike:
+        return True
+    if is_number(cell) and _CLOSED.search(cell):
+        return False
+    if not cell.startswith("0") and any(map(_TINY.fullmatch, alike)):
+        return True  # it may have lost its exponent
+    if _FULL_PRECISION.fullmatch(cell):
+        return False
+    if longest := max(map(_after_whole_part, alike)):
+        return _after_whole_part(cell) < longest
+    return len(cell) < max(map(len, alike))
+
+
+def _after_whole_part(cell: str) -> int:
     return len(cell.lstrip("+-0123456789"))
 
 
@@ -118,8 +140,8 @@ class DecimalMarks:
         self._ambiguous: dict[str, tuple[int, str]] = {}
 
     def see(self, cell: str, line: int, column: str) -> None:
-        mark = "," if "," in cell else "." if "." in cell else None
-        if mark and mark not in self._certain and is_number(cell):
+        mark = "," if "," in cell else "."
+        if mark in cell and mark not in self._certain and is_number(cell):
             if _MAYBE_THOUSANDS.match(cell):
                 self._ambiguous.setdefault(mark, (line, f"{column} is {cell}"))
             else:
@@ -151,6 +173,8 @@ def number(cell: str, where: str, unit: str = "") -> float | None:
 def escape_formula(text: str) -> str:
     """One line of text that a spreadsheet will not take for a formula."""
     text = " ".join(text.splitlines())
+    if _NUMBER.fullmatch(text):
+        return text
     return "'" + text if text.startswith(("=", "+", "-", "@", "\t")) else text
 
 

@@ -12,16 +12,13 @@ import numpy as np
 
 from perjoule.core.errors import InputError
 from perjoule.core.files import replacing
-from perjoule.core.signatures import LFS_POINTER, SIGNATURE_BYTES, binary_kind
 from perjoule.core.vocabulary import VOCABULARY
 
 _MAGIC = b"MMIDIDX\x00\x00"
 _HEADER = struct.Struct("<9sQBQQ")  # magic, version, type code, sequences, documents + 1
-_FAIRSEQ_HEADER = struct.Struct("<9sQBQ")
 _TYPES = {1: "<u1", 2: "<i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
 _UINT16 = 8
-_REMAKE = "Copy the pair again, or remake it with `perjoule data text`."
-_TOKENISE = "Tokenise the text with `perjoule data text`."
+_REMAKE = "Copy the pair again (from Git, with `git lfs pull`), or make it with `perjoule data text`."
 # Every token that a run can read is checked first. This keeps the check to seconds on any corpus.
 MAX_TOKENS = 2**30
 
@@ -39,7 +36,6 @@ def open_tokens(prefix: str | Path) -> np.ndarray:
     index, data = pair(prefix)
     for path in (index, data):
         if not path.is_file():
-            _refuse_other_data(Path(prefix), index, data)
             raise InputError(
                 f"token file {path} is missing. Give the prefix of an .idx/.bin pair, "
                 "or make one with `perjoule data text`."
@@ -47,9 +43,6 @@ def open_tokens(prefix: str | Path) -> np.ndarray:
     dtype, count = _read_index(index)
     expected, found = count * dtype.itemsize, data.stat().st_size
     if found != expected:
-        with data.open("rb") as stream:
-            if stream.read(len(LFS_POINTER)) == LFS_POINTER.encode():
-                raise InputError(f"{data} is a Git LFS pointer, not the tokens. Fetch them with `git lfs pull`.")
         fault = "is truncated" if found < expected else "does not belong to its index"
         raise InputError(f"{data} {fault}: it has {found} bytes, and {index.name} needs {expected}. {_REMAKE}")
     if count < 2:
@@ -57,50 +50,17 @@ def open_tokens(prefix: str | Path) -> np.ndarray:
     return np.memmap(data, dtype=dtype, mode="r", shape=(min(count, MAX_TOKENS),))
 
 
-def _refuse_other_data(given: Path, index: Path, data: Path) -> None:
-    """Say what lies there in place of a pair."""
-    path = next((path for path in (data, given) if path.is_file() and path != index), None)
-    if path is None or index.is_file():
-        return
-    with path.open("rb") as stream:
-        kind = binary_kind(stream.read(SIGNATURE_BYTES))
-    if path == data and not kind:
-        raise InputError(
-            f"token file {index} is missing, and {data.name} alone, as nanoGPT writes it, does not say how wide its "
-            "tokens are. Copy the index too, or make a pair with `perjoule data text`."
-        )
-    raise InputError(f"{path} is {kind or 'a single file'}, not an .idx/.bin pair. Make one with `perjoule data text`.")
-
-
-def _is_fairseq(index: Path, head: bytes) -> bool:
-    """It has Megatron's magic and one count, then the lengths and the offsets, and no documents."""
-    if len(head) < _FAIRSEQ_HEADER.size:
-        return False
-    magic, _, _, sequences = _FAIRSEQ_HEADER.unpack_from(head)
-    if magic != _MAGIC or not sequences or index.stat().st_size != _FAIRSEQ_HEADER.size + 12 * sequences:
-        return False
-    first_offset = np.fromfile(index, dtype="<i8", count=1, offset=_FAIRSEQ_HEADER.size + 4 * sequences)
-    return not first_offset[0]  # in Megatron's, cut to this size, lengths lie there
-
-
 def _read_index(index: Path) -> tuple[np.dtype, int]:
     with index.open("rb") as stream:
         head = stream.read(_HEADER.size)
-    if head.startswith(b"TNTIDX"):
-        raise InputError(f"{index} has the old TNTIDX layout of fairseq and Megatron. {_TOKENISE}")
-    if _is_fairseq(index, head):
-        raise InputError(f"{index} is a fairseq index, whose ids are those of its own dictionary. {_TOKENISE}")
-    if head.startswith(LFS_POINTER.encode()):
-        raise InputError(f"{index} is a Git LFS pointer, not the index. Fetch that with `git lfs pull`.")
-    if not head.startswith(_MAGIC) and (kind := binary_kind(head)):
-        raise InputError(f"{index} is {kind}, not a Megatron index. {_REMAKE}")
+    foreign = InputError(f"{index} is not a whole index in Megatron's layout. {_REMAKE}")
     if len(head) < _HEADER.size or not head.startswith(_MAGIC):
-        raise InputError(f"{index} is not a Megatron index, or is truncated. {_REMAKE}")
+        raise foreign
     _, version, code, sequences, bounds = _HEADER.unpack(head)
     if version != 1 or code not in _TYPES:
         raise InputError(f"{index} has version {version} and type code {code}: not integer tokens. {_REMAKE}")
     if index.stat().st_size < _HEADER.size + 12 * sequences + 8 * bounds:
-        raise InputError(f"{index} is truncated: it should describe {sequences} sequences. {_REMAKE}")
+        raise foreign  # it is cut, or it is fairseq's, which begins alike
     if not sequences:
         return np.dtype(_TYPES[code]), 0
     lengths = np.memmap(index, dtype="<i4", mode="r", offset=_HEADER.size, shape=(sequences,))

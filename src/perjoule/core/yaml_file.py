@@ -1,71 +1,119 @@
-"""A small YAML or JSON file of `key: value` lines, such as a site file or a sweep's config."""
+"""A small YAML or JSON file of settings, such as a site file, a sweep's config or a contract."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple, Tuple, Union
 
 import yaml
 
 from perjoule.core.errors import InputError
-from perjoule.core.tables import text_encoding
+from perjoule.core.tables import as_text
 
 MAX_BYTES = 2**16
+_MAX_GROWTH = 8  # by aliases, as a multiple of the limit on the file's size
+_MAX_DEPTH = 8
+
+Location = Tuple[Union[str, int], ...]  # the keys and indices that lead to a value
 
 
-class Entry(NamedTuple):
-    where: str  # the file and the line, to begin a message with
-    key: str  # in lower case, with underscores
-    value: str | list[str] | dict[str, str] | None
+class Settings(NamedTuple):
+    """A file's values. They stay text, since YAML would read 1:30:00 as 5400, and 2024.10 as 2024.1."""
+
+    path: Path
+    values: dict[str, Any]
+    lines: dict[Location, int]
+
+    def place(self, *location: str | int) -> str:
+        """Return the file and the line of a value, or of the nearest one around it, to begin a message with."""
+        while location not in self.lines:
+            location = location[:-1]
+        return f"{self.path}, line {self.lines[location]}"
 
 
-def read_mapping(path: Path, remedy: str) -> yaml.MappingNode:
-    """`remedy` says what to do about a file of another kind."""
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES >> 10} KiB, which is too large for settings. {remedy}")
-    data = path.read_bytes()
-    text = data.decode(text_encoding(data), errors="replace")  # a comment may be in any encoding
+def option_key(key: str, parent: Location) -> str:
+    """Spell a key at the top as an option's name, in lower case and with underscores. Others stay as they are."""
+    return key if parent else key.lstrip("-").replace("-", "_").lower()
+
+
+def read_settings(
+    path: Path,
+    remedy: str,
+    nulls: tuple[str, ...] = (),
+    spell_key: Callable[[str, Location], str] = option_key,
+    max_bytes: int = MAX_BYTES,
+) -> Settings:
+    """Read a file of `key: value` lines.
+
+    `remedy` says what to do about a file of another kind. At the top, the unquoted words in `nulls` become None.
+    """
+    root = read_mapping(path, remedy, max_bytes)
+    settings = Settings(path, {}, {(): root.start_mark.line + 1})
+
+    def convert(node: yaml.Node, location: Location) -> Any:
+        if isinstance(node, yaml.SequenceNode):
+            items = []
+            for index, item in enumerate(node.value):
+                settings.lines[(*location, index)] = item.start_mark.line + 1
+                items.append(convert(item, (*location, index)))
+            return items
+        if isinstance(node, yaml.MappingNode):
+            entries = {}
+            for key_node, value in node.value:
+                place = f"{path}, line {key_node.start_mark.line + 1}"
+                key = spell_key(scalar_text(key_node, f"{place}: a key"), location)
+                if key in entries:
+                    raise InputError(f"{place}: {key} is given twice. Keep one.")
+                settings.lines[(*location, key)] = key_node.start_mark.line + 1
+                entries[key] = convert(value, (*location, key))
+            return entries
+        if isinstance(node, yaml.ScalarNode) and len(location) == 1 and not node.style and node.value in nulls:
+            return None
+        return scalar_text(node, f"{settings.place(*location)}: {last_key(location)}")
+
+    settings.values.update(convert(root, ()))
+    return settings
+
+
+def last_key(location: Location) -> str:
+    return [part for part in location if isinstance(part, str)][-1]
+
+
+def read_mapping(path: Path, remedy: str, max_bytes: int = MAX_BYTES) -> yaml.MappingNode:
+    if path.stat().st_size > max_bytes:
+        raise InputError(f"{path} is over {max_bytes >> 10:,} KiB, which is too large for settings. {remedy}")
+    with path.open("rb") as raw:
+        text = as_text(raw, errors="replace").read()  # a comment may be in any encoding
+    if text.lstrip().startswith("{"):
+        text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
     try:
-        # JSON may be indented with tabs, and YAML may not.
-        root = yaml.compose(text.replace("\t", " ") if text.lstrip().startswith("{") else text, yaml.BaseLoader)
+        root = yaml.compose(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML or JSON: {' '.join(str(error).split())}. Correct it.") from None
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path} has no `key: value` lines. {remedy}")
+    _check_growth(path, root, _MAX_GROWTH * max_bytes)
     return root
 
 
-def read_entries(path: Path, remedy: str, blank_is_null: bool = False) -> list[Entry]:
-    """Values stay text, since YAML would read 1:30:00 as 5400, and 2024.10 as 2024.1. `null` is None."""
-    root = read_mapping(path, remedy)
-    nulls = ("~", "null", "") if blank_is_null else ("~", "null")
-    entries: dict[str, Entry] = {}
-    for key_node, node in root.value:
-        where = f"{path}, line {key_node.start_mark.line + 1}"
-        key = scalar_text(key_node, f"{where}: a key").lstrip("-").replace("-", "_").lower()
-        if key in entries:
-            raise InputError(f"{where}: {key} is given twice. Keep one.")
-        is_null = isinstance(node, yaml.ScalarNode) and not node.style and node.value in nulls
-        entries[key] = Entry(where, key, None if is_null else _value(node, f"{where}: {key}"))
-    return list(entries.values())
+def _check_growth(path: Path, root: yaml.Node, limit: int) -> None:
+    """Refuse a file that is too large or too deep once each of its aliases is written out."""
+    size, waiting = 0, [(root, 0)]
+    while waiting:
+        node, depth = waiting.pop()
+        size += 1 + len(node.value)
+        if size > limit:
+            raise InputError(f"{path} grows to over {limit >> 10:,} KiB by its aliases. Use fewer of them.")
+        if depth > _MAX_DEPTH:
+            place = f"{path}, line {node.start_mark.line + 1}"
+            raise InputError(f"{place} is nested too deeply, or an alias refers to itself. Write the value out.")
+        if isinstance(node, yaml.SequenceNode):
+            waiting += [(item, depth + 1) for item in node.value]
+        elif isinstance(node, yaml.MappingNode):
+            waiting += [(part, depth + 1) for pair in node.value for part in pair]
 
 
-def _value(node: Any, what: str) -> str | list[str] | dict[str, str]:
-    if isinstance(node, yaml.SequenceNode):
-        return [_item(item, what) for item in node.value]
-    if isinstance(node, yaml.MappingNode):
-        return {scalar_text(name, what): scalar_text(value, what) for name, value in node.value}
-    return scalar_text(node, what)
-
-
-def _item(node: Any, what: str) -> str:
-    """YAML reads a placeholder without quotes, such as {watts}, as a key without a value."""
-    if isinstance(node, yaml.MappingNode) and node.flow_style and [value.value for _, value in node.value] == [""]:
-        return f"{{{scalar_text(node.value[0][0], what)}}}"
-    return scalar_text(node, what)
-
-
-def scalar_text(node: Any, what: str) -> str:
+def scalar_text(node: yaml.Node, what: str) -> str:
     if not isinstance(node, yaml.ScalarNode) or "\n" in node.value.strip():
         raise InputError(f"{what} is nested, or has several lines. Give one line of text there.")
     if "\N{REPLACEMENT CHARACTER}" in node.value:

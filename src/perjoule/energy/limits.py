@@ -169,6 +169,3 @@ class GpuControl:
                 guard.communicate(b"\n", _GUARD_TIMEOUT_S)
             if guard.returncode != 0:  # someone ended it
                 limit_guard.restore(self._driver, self._found_w)
-
-
-NvmlControl = GpuControl  # a released name

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from perjoule.core.errors import InputError
-from perjoule.core.signatures import LFS_POINTER, PARQUET, SIGNATURE_BYTES, binary_kind
-from perjoule.core.tables import text_encoding
+from perjoule.core.tables import as_text
 from perjoule.prepare.download import Progress
 
 MAX_LINE_CHARACTERS = 2**24
 _LONG_DOCUMENT = 2**18
 _PARQUET_ROWS = 256
+_PARQUET_MAGIC = b"PAR1\x15"
+_LFS_POINTER = "version https://git-lfs."  # how the text begins that Git leaves in place of a large file
 _TAKEN = "Give text or JSON lines, plain or as .gz, .xz, .bz2 or .zst, or a .parquet file."
 
 
@@ -34,7 +35,7 @@ def read_documents(
     """In JSON lines and Parquet a document is a record's `key`. In text, it is the lines up to the next empty one."""
     # Opened again by descriptor, so that xopen goes by the content: browsers unpack a file and keep its suffix.
     with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as raw:
-        if binary_kind(raw.peek(SIGNATURE_BYTES)) == PARQUET:
+        if raw.peek().startswith(_PARQUET_MAGIC):
             yield from _texts(_parquet_values(path, key, progress), key, skipped or Skipped())
             return
         lines = _lines(path, raw, encoding, progress)
@@ -53,10 +54,10 @@ def _is_json_lines(path: Path, first: str) -> bool:
     """Refuses text that is no prose, whose markup would be trained on."""
     suffixes = {suffix.lower() for suffix in path.suffixes}
     named_json = bool({".json", ".jsonl", ".ndjson"} & suffixes)
-    if first.startswith(LFS_POINTER):
+    if first.startswith(_LFS_POINTER):
         raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch that with `git lfs pull`.")
-    if first.startswith("WARC/1."):
-        raise InputError(f"{path} is a web archive (WARC or WET). {_TAKEN}")
+    if first.startswith(("WARC/1.", "%PDF-")):
+        raise InputError(f"{path} is a web archive or a PDF document. {_TAKEN}")
     if (named_json and (first == "{" or first.startswith("["))) or first.startswith('[{"'):
         raise InputError(f"{path} is one JSON document, not JSON lines. Convert a list with `jq -c '.[]'`.")
     return named_json or isinstance(_parsed(first), dict)
@@ -132,12 +133,7 @@ def _lines(path: Path, raw: io.BufferedReader, encoding: str | None, progress: P
     size, number = path.stat().st_size, 0
     try:
         data: Any = xopen(raw, "rb", threads=0)
-        start = data.peek(SIGNATURE_BYTES)
-        if kind := binary_kind(start):
-            raise InputError(f"{path} {'is' if data is raw else 'holds'} {kind}, not text. {_TAKEN}")
-        if not encoding and text_encoding(start) != "utf-16" and b"\0" in start:
-            raise InputError(f"{path} is binary data, not text. {_TAKEN}")
-        text = io.TextIOWrapper(data, encoding=encoding or text_encoding(start))
+        text = as_text(data, encoding)
         while line := text.readline(MAX_LINE_CHARACTERS + 1):
             number += 1
             if "\0" in line:
@@ -151,7 +147,7 @@ def _lines(path: Path, raw: io.BufferedReader, encoding: str | None, progress: P
         raise
     except UnicodeError:
         raise InputError(
-            f"{path} is not {encoding or 'UTF-8'} text. Name its encoding, as in --encoding latin-1."
+            f"{path} is not {encoding or 'UTF-8'} text. {_TAKEN} For other text, name it, as in --encoding latin-1."
         ) from None
     except LookupError:
         raise InputError(f"unknown encoding {encoding!r}. Use a name such as latin-1 or cp1252.") from None

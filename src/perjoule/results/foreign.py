@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Sequence
 
 from perjoule.core.errors import InputError
-from perjoule.core.tables import DecimalMarks, Row, find_table, is_number, number, read_rows
+from perjoule.core.tables import DecimalMarks, Row, find_table, is_number, may_be_cut, number
 from perjoule.energy.channel import Channel
 from perjoule.energy.files import EnergyFiles
 from perjoule.energy.journal import WHOLE, read_log
@@ -56,7 +56,7 @@ def _read_energy_table(path: Path, files: EnergyFiles | None) -> Recording:
     if table is None or not any(_is_known(row.cells[0]) for row in rows):
         raise wrong
     lost = []
-    if _may_be_cut(rows[-1], files):
+    if _is_cut(rows, files):
         lost.append(_cut(path, rows.pop().line))
     labels: dict[str, str] = {}
     channels, figures, marks = [], {}, DecimalMarks(table)
@@ -118,19 +118,22 @@ def _is_odd_die(channel: Channel, figures: dict[str, Figure]) -> bool:
     return bool(odd and figures.get(f"rocm:{int(odd[1]) - 1}", Figure(None)).joules)
 
 
-def _may_be_cut(last: Row, files: EnergyFiles | None) -> bool:
-    """Without a line break, only the rank shows that no row has followed."""
+def _is_cut(rows: list[Row], files: EnergyFiles | None) -> bool:
+    """Whether the table may end inside its last row. CARAML's is the rank, which the file's name gives too."""
+    *above, last = rows
     if last.ended:
         return False
-    rank = last.cells[1] if len(last.cells) == 2 and last.cells[0].lower() == "rank" else None
-    return rank is None or bool(files and re.fullmatch(re.escape(rank) + r"\d+", str(files.rank)))
+    if len(last.cells) == 2 and last.cells[0].lower() == "rank":
+        return bool(files and re.fullmatch(re.escape(last.cells[1]) + r"\d+", str(files.rank)))
+    return may_be_cut(last, above, last_used=1)
 
 
 def _lost_rows(path: Path, files: EnergyFiles | None, names: list[str], labelled: bool) -> list[str]:
     """Whole rows that are gone show only in what else is known of the file."""
     if files and files.rank is not None and not labelled:
         return [f"{path.name} has lost rows: it ends before its `nodename` and `rank`"]
-    header = next(read_rows(files.power, is_log_header), (0, []))[1] if files and files.power.is_file() else []
+    power_log = find_table(files.power, is_log_header) if files and files.power.is_file() else None
+    header = power_log.first.cells if power_log else []
     expected = [channel.name for channel in map(named_channel, header) if channel]
     lacking = [name for name in expected or _numbered_between(names) if name not in names]
     return [f"{path.name} has lost rows: it lacks {', '.join(lacking[:4])}"] if lacking else []
@@ -142,11 +145,12 @@ def _numbered_between(names: list[str]) -> list[str]:
     for name in names:
         if numbered := re.fullmatch(r"(.*\D)(0|[1-9]\d{0,2})(@.*|)", name):
             numbers[numbered[1], numbered[3]].append(int(numbered[2]))
-    return [
-        f"{kind}{n}{host}"
-        for (kind, host), found in numbers.items()
-        for n in range(min(found), max(found), 2 if kind == "rocm:" and not any(n % 2 for n in found) else 1)
-    ]
+    between = []
+    for (kind, host), found in numbers.items():
+        only_even_dies = kind == "rocm:" and not any(n % 2 for n in found)
+        for n in range(min(found), max(found), 2 if only_even_dies else 1):
+            between.append(f"{kind}{n}{host}")
+    return between
 
 
 def _starts_energy_table(cells: list[str]) -> bool:

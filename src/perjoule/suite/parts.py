@@ -57,8 +57,8 @@ def _script(run: Path, jobs: dict[int, dict[str, str]]) -> str:
     benchmark = next(root.iter("benchmark"))
     benchmark.attrib.pop("file_path_ref", None)
     for do in benchmark.iter("do"):
-        if do.get("active") in ("$suite.plan_or_poll()", "$suite.tend()"):  # the driver does that for all parts at once
-            del do.attrib["active"]
+        if re.fullmatch(r"\$suite\.\w+\(\)", do.get("active", "")):
+            del do.attrib["active"]  # the driver plans and polls for all parts at once
         if do.text:
             do.text = do.text.replace("../../", "../../../../").replace("submit $jube_wp_id", f"submit ${_JOB}")
 

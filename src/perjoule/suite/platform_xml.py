@@ -21,6 +21,7 @@ _PLUMBING = {"submit_script", "done_file", "error_file", "shared_folder", "share
 _PLUMBING |= {"chainjob_needs_submit", "tasks", "account_slurm"}
 _STOCK_VALUES = {"OMP_NUM_THREADS": "$threadspertask", "env": "$jube_wp_envstr"}
 _JOB_SETS = ("systemParameter", "executeset")
+_MAX_GROWTH = 2**20  # characters, of all references together
 _REFERENCE = re.compile(r"\$\$|\$(\w+)|\$\{(\w+)\}")
 
 
@@ -47,17 +48,21 @@ def read_platform(path: Path) -> dict[str, Any]:
     site["environment"] = {name: values.pop(name) for name in exported if name in values}
     unused.update(dict.fromkeys(values, "perjoule has no such job parameter"))
 
-    listed = "; ".join(f"{name} ({why})" for name, why in unused.items())
-    site["notes"] = [f"not used from {path}: {listed}. Give what you need with -p, or in a site file"] * bool(unused)
+    site["notes"] = []
+    if unused:
+        listed = "; ".join(f"{name} ({why})" for name, why in unused.items())
+        site["notes"].append(f"not used from {path}: {listed}. Give what you need with -p, or in a site file")
     return site
 
 
 def _parameters(path: Path) -> tuple[dict[str, str], list[str], dict[str, str]]:
     """The plain values that are not empty, the names that are exported, and why the others cannot be used."""
     try:
-        root = ElementTree.parse(path).getroot()
+        root = ElementTree.parse(path).getroot()  # expat stops entities that multiply
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise InputError(f"{path} is not valid XML: {error}. Correct it.") from None
+    if sum(len(node.text or "") + sum(map(len, node.attrib.values())) for node in root.iter()) > _MAX_GROWTH:
+        raise InputError(f"{path} grows to over {_MAX_GROWTH >> 20} MiB by its entities. Write their values out.")
     sets = sorted(root.iter("parameterset"), key=lambda node: node.get("name") not in _JOB_SETS)
     if not sets:
         raise InputError(f"{path} has no parameterset. Give JUBE's platform.xml, or a site file in YAML.")
@@ -79,38 +84,48 @@ def _parameters(path: Path) -> tuple[dict[str, str], list[str], dict[str, str]]:
                 unused[f"{name}={text}"] = "perjoule derives it from the other parameters"
             elif mode == "text" or (mode == "env" and text in os.environ):
                 values[name] = text if mode == "text" else os.environ[text].replace("$", "$$")
-                exported += [name] * (node.get("export", "").lower() == "true" and name.isidentifier())
+                if node.get("export", "").lower() == "true" and name.isidentifier():
+                    exported.append(name)
             elif name not in _PLUMBING:
                 unused[name] = f"{text} is not set" if mode == "env" else f"it is computed in {mode}"
     unused.update({f"include {node.get('from')}": "it is another file" for node in root.iter("include")})
 
-    plain = {}
+    plain, references = {}, _References(path, values)
     for name, text in values.items():
         try:
             if text and name not in _PLUMBING and not (name == "jobname" and "jube_" in text):
-                plain[name] = _expanded(name, values, is_shell=name in _SHELL)
+                plain[name] = references.expand(name, is_shell=name in _SHELL)
         except LookupError as error:
             unused[name] = f"it needs ${error.args[0]}"
     return plain, exported, unused
 
 
-def _expanded(name: str, values: dict[str, str], is_shell: bool, within: tuple[str, ...] = ()) -> str:
-    """As in JUBE, a name that is no parameter is left for the shell, where there is one."""
+class _References:
+    """Replaces `$name` in one file's parameters, with a limit on the text that this goes through."""
 
-    def value_of(reference: re.Match[str]) -> str:
-        other = reference[1] or reference[2]
-        if not other:
-            return "$"
-        if other in values and other not in (name, *within) and len(within) < 5:
-            return _expanded(other, values, is_shell, (name, *within))
-        if is_shell and not other.startswith("jube_") and other not in (*_COUNTS, "tasks"):
-            return reference[0]
-        raise LookupError(other)
+    def __init__(self, path: Path, values: dict[str, str]) -> None:
+        self._path, self._values = path, values
+        self._characters = 0
 
-    text = _REFERENCE.sub(value_of, values[name])
-    if len(text) > 2**16:
-        raise LookupError(name)
-    return text
+    def expand(self, name: str, is_shell: bool, within: tuple[str, ...] = ()) -> str:
+        """Return a parameter's value. As in JUBE, a name that is no parameter is left for a shell, if there is one."""
+        self._characters += 1 + len(self._values[name])
+        if self._characters > _MAX_GROWTH:
+            raise InputError(
+                f"{self._path} grows to over {_MAX_GROWTH >> 20} MiB by its references, at ${name}. Use fewer of them."
+            )
+
+        def value_of(reference: re.Match[str]) -> str:
+            other = reference[1] or reference[2]
+            if not other:
+                return "$"
+            if other in self._values and other not in (name, *within) and len(within) < 5:
+                return self.expand(other, is_shell, (name, *within))
+            if is_shell and not other.startswith("jube_") and other not in (*_COUNTS, "tasks"):
+                return reference[0]
+            raise LookupError(other)
+
+        return _REFERENCE.sub(value_of, self._values[name])
 
 
 def how_to_use(path: Path) -> str:

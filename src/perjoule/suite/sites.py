@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import math
 import os
-import re
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from perjoule.core.errors import InputError, suggest
 from perjoule.core.locations import suite_root
-from perjoule.core.platforms import PLATFORMS
-from perjoule.core.yaml_file import MAX_BYTES, read_entries
-from perjoule.energy.site_commands import NODE_POWER, POWER_LIMIT, check_limit_command, split
+from perjoule.core.yaml_file import MAX_BYTES, read_settings
+from perjoule.energy.site_commands import NODE_POWER, POWER_LIMIT
 from perjoule.suite.platform_xml import read_platform
 
 BUILT = "built"
 _EXAMPLES = "See the examples in platform/sites."
-_CHOICES = {"scheduler": ("slurm", "local"), "device": tuple(PLATFORMS)}
 
 
 @dataclass(frozen=True)
@@ -82,24 +76,12 @@ def site_file(name: str, suite: Path) -> Path:
 def load_site(path: Path) -> Site:
     if path.suffix.lower() == ".xml" and path.stat().st_size <= MAX_BYTES:
         return dataclasses.replace(load_site(site_file("slurm", suite_root())), **read_platform(path))
-    kinds = {f.name: str(f.type) for f in dataclasses.fields(Site) if f.name not in ("parameters", "notes")}
-    values: dict[str, Any] = {}
-    for where, key, value in read_entries(path, _EXAMPLES, blank_is_null=True):
-        if key not in kinds:
-            raise InputError(f"{where}: unknown key {key!r}. {suggest(key, kinds)}")
-        if key.endswith("_command") and isinstance(value, str):  # a list's entries are whole words already
-            value = split(value, f"{where}: {key}")
-        if value is not None:
-            values[key] = _convert(value, kinds[key], f"{where}: {key}")
-    for key, choices in _CHOICES.items():
-        if key in values:
-            values[key] = values[key].lower()
-            if values[key] not in choices:
-                raise InputError(f"{path}: {key} cannot be {values[key]!r}. {suggest(values[key], choices)}")
-    for name in values.get("environment", {}):
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise InputError(f"{path}: {name!r} cannot be an environment variable. Use letters, digits and _.")
-    check_limit_command(values.get("power_limit_command", ()), f"{path}: power_limit_command")
+    from perjoule.core.schema import validate
+    from perjoule.suite.site_schema import schema_of
+
+    schema = schema_of([f for f in dataclasses.fields(Site) if f.name not in ("parameters", "notes")])
+    settings = read_settings(path, _EXAMPLES, nulls=("~", "null", ""))
+    values = validate(settings, schema).model_dump(exclude_unset=True)
     # The file may be used from any folder.
     for words in (value for key, value in values.items() if key.endswith("_command")):
         if words and "/" in words[0]:
@@ -109,20 +91,3 @@ def load_site(path: Path) -> Site:
     if values.get("image_base") and (base := path.parent / os.path.expanduser(values["image_base"])).exists():
         values["image_base"] = str(base)
     return Site(**values)
-
-
-def _convert(value: Any, kind: str, what: str) -> Any:
-    if kind.startswith("dict"):
-        if not isinstance(value, dict):
-            raise InputError(f"{what} takes indented `NAME: value` lines.")
-        return value
-    if kind.startswith("list") and not isinstance(value, dict):
-        return list(filter(None, value if isinstance(value, list) else [value]))
-    if not isinstance(value, str):
-        raise InputError(f"{what} takes one line of text here. {_EXAMPLES}")
-    if kind == "str":
-        return value
-    with contextlib.suppress(ValueError):
-        if 0 < (number := int(value) if kind == "int" else float(value)) < math.inf:
-            return number
-    raise InputError(f"{what} is {value!r}. Give a {'whole ' * (kind == 'int')}number above 0.")

@@ -13,8 +13,9 @@ from typing import Any
 from perjoule.core.accelerators import GIB, systems
 from perjoule.core.errors import InputError
 from perjoule.core.files import write_text
-from perjoule.core.flags import flag_name, to_flags
+from perjoule.core.flags import to_flags
 from perjoule.core.locations import suite_root
+from perjoule.core.parameters import flag_name
 from perjoule.core.secrets import MASK, SHELL_PARAMETERS, masked
 from perjoule.core.spec import Spec
 from perjoule.core.workload import tuning_of

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import heapq
 import itertools
 import math
@@ -13,12 +12,10 @@ from pathlib import Path
 from typing import Iterator, List, Optional, Tuple
 
 from perjoule.core.errors import InputError
-from perjoule.core.log import log
 from perjoule.core.tables import find_table
 from perjoule.energy.channel import Channel
-from perjoule.energy.logs.clocks import settle_times
 from perjoule.energy.logs.columns import Ids, is_log_header, named_channel
-from perjoule.energy.logs.devices import Series, doubts_of, each_sensor_once, series_of
+from perjoule.energy.logs.devices import Series, each_sensor_once, series_of
 from perjoule.energy.logs.reader import Reader
 from perjoule.energy.plausible import with_faults
 
@@ -37,21 +34,19 @@ class PowerLog:
         if table is None:
             raise InputError(
                 f"{self.path} is not a power log: no header with a time and a power column was found. Give a log "
-                "from nvidia-smi, amd-smi, jpwr or Zeus with its header, or name the columns `Time` and `Power (W)`."
+                "from nvidia-smi, amd-smi, jpwr or Zeus with its header, or an unpacked CSV file with the columns "
+                "`Time (s)` and `Power (W)`."
             )
         reader = Reader(table, float(timed[2]) if timed else None)
         if all(len(track.times) < 2 for track in reader.tracks.values()):
             remedy = "Remove the column that numbers its rows." if len(reader.tracks) > 64 else "Record for longer."
             raise InputError(f"{self.path} has fewer than two samples of each device. {remedy}")
         self.cut_line = reader.cut_line
-        assumed = settle_times(reader)
         self._by_rank = series_of(reader)
         series = each_sensor_once(reader, self._by_rank)
         if len({one.ids.host for one in series}) > 1:
             series = [_on_its_host(one) for one in series]
         self._hold(_named_apart(series) + _lost(series, reader.lost_at))
-        for text in assumed + doubts_of(reader, self._by_rank):
-            _note(self.path.resolve(), text)
 
     def _hold(self, series: list[Series]) -> None:
         self.series = [one._replace(channel=with_faults(one.channel, one.watts, one.unit_w)) for one in series]
@@ -79,12 +74,6 @@ class PowerLog:
                     row = [None] * len(self.series)
                 row[at] = None if math.isnan(watts) else watts
             yield moment, row
-
-
-@functools.lru_cache(maxsize=None)
-def _note(path: Path, text: str) -> None:
-    """Once, although a log is read to check it and then again to use it."""
-    log.warning(f"{path.name}: {text}")
 
 
 def _on_its_host(series: Series) -> Series:

@@ -13,6 +13,7 @@ from perjoule.energy.scopes import channel_from_column
 _WATTS = {"w": 1.0, "watt": 1.0, "watts": 1.0, "kw": 1e3, "mw": 1e-3, "milliwatts": 1e-3, "uw": 1e-6}
 _SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0}
 _BRACKETED = re.compile(r"(.*?)[\[(]([^\[(]*)[\])]")
+_RATIO = re.compile(r"(?<!power)(?<!time)(?<! ) ?/ ?\w+$")  # `tokens/W`, but `Power/W` names a unit
 _SINCE = ("unix_time", "unix", "epoch_time", "elapsed_time", "time_elapsed", "elapsed")
 _TIMES = ("timestamp", "timestamps", "time_stamp", "datetime", "date_time", "time", *_SINCE, "ts", "t")
 # One device's power under the names that nvidia-smi, dmon and amd-smi give it, all in watts. The best is first.
@@ -20,6 +21,7 @@ _AMD = ("socket_power", "current_socket_power", "average_socket_power", "power_u
 _TOOLS = ("power_draw", "power_draw_average", "power_draw_instant", "pwr", *_AMD)
 _LIMITS = ("power_max_limit", "enforced_power_limit", "power_limit", "power_cap", "max_power")
 _NOT_A_DRAW = {"limit", "cap", "tdp", "max", "min", "peak", "maximum", "minimum", "budget", "target", "std", "per"}
+_NOT_A_DRAW |= {"efficiency", "headroom", "stddev", "stdev", "error"}
 _SCOPE_WORDS = {
     "gpu": {"gpu", "gpus", "card", "accelerator", "board", "graphics", "tbp", "tgp"},
     "ipu": {"ipu"},
@@ -89,8 +91,15 @@ def _split(cell: str) -> tuple[str, str]:
     text = cell.lstrip("# ").replace("µ", "u").replace("\u03bc", "u").lower()
     bracketed = _BRACKETED.fullmatch(text)
     words = re.findall(r"[^\W_]+", bracketed[1] if bracketed else text)
-    unit = bracketed[2].strip() if bracketed else words.pop() if words and words[-1] in (*_WATTS, *_SECONDS) else ""
-    return "_".join(words[:-1] if unit and words[-1:] == ["in"] else words), unit
+    if bracketed:
+        unit = bracketed[2].strip()
+    elif words and words[-1] in (*_WATTS, *_SECONDS) and not _RATIO.search(text):
+        unit = words.pop()
+    else:
+        unit = ""
+    if unit and words[-1:] == ["in"]:
+        words.pop()
+    return "_".join(words), unit
 
 
 def scope_of(name: str) -> str | None:
@@ -122,7 +131,7 @@ def _power_columns(cells: Sequence[str]) -> list[PowerColumn]:
             columns.append(PowerColumn(at, cell, watts, unit, channel.scope, channel))
         elif name in _TOOLS:
             columns.append(PowerColumn(at, cell, watts, unit, "gpu", preference=_TOOLS.index(name)))
-        elif name == "power" or (unit in _WATTS and not _NOT_A_DRAW & set(name.split("_"))):
+        elif name == "power" or (unit in _WATTS and _NOT_A_DRAW.isdisjoint(name.split("_"))):
             columns.append(PowerColumn(at, cell, watts, unit, scope_of(name)))
     return columns
 
@@ -157,10 +166,15 @@ class Layout:
         self.time, self.date = _time_column(header), _find(header, ("date",))
         if self.time is None and not self.is_tool:
             self.time, self.date = self.date, None
-        self.time_unit = "" if self.time is None else _split(header[self.time])[1]
-        self.seconds = _SECONDS.get(self.time_unit or "s")  # None: a format or a zone, as in `Time (UTC)`
+        self.time_unit_s = None if self.time is None else _SECONDS.get(_split(header[self.time])[1])
+        if self.is_jpwr and self.time is not None and header[self.time].lower() == "timestamps":
+            self.time_unit_s = 1.0
         self.limit = _find(header, _LIMITS, ("w", ""))
-        kinds = ("host", "rank", "uuid") if self.is_jpwr else Ids._fields if self.is_tool else Ids._fields[:-1]
+        kinds = list(Ids._fields)
+        if self.is_jpwr:
+            kinds = ["host", "rank", "uuid"]
+        elif not self.is_tool:
+            kinds.remove("name")
         found = {kind: _find(header, _IDS[kind], ("",)) for kind in kinds}
         self.ids = {kind: at for kind, at in found.items() if at is not None}
         found = {kind: _find(header, names, ("",)) for kind, names in _POSSIBLE_IDS.items() if not self.is_jpwr}

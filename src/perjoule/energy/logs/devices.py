@@ -92,35 +92,39 @@ def _refuse_mixed(reader: Reader, track: Track, column: PowerColumn) -> None:
     if _REAL_UUID.fullmatch(ids.uuid) and not track.backwards_at:
         return  # two loggers, perhaps, but one GPU
     numbered = layout.is_jpwr or any((ids.uuid, ids.bus, ids.index))
-    add = "`index` or `uuid`" if not numbered else "`uuid`" if ids.host else "`hostname`"
+    if not numbered:
+        add = "`index` or `uuid`"
+    elif ids.host:
+        add = "`uuid`"
+    else:
+        add = "`hostname`"
     if track.backwards_at:
         raise InputError(
             f"{reader.path}, line {track.backwards_at}: time goes backwards. Sort the rows, or split the file there. "
             f"If the clock was put back, add the zone to the times. If it holds several devices, add a column {add}."
         )
-    if layout.is_jpwr:  # its own rows come in pairs
-        mixed = track.repeated_numbers > len(track.times) / 4
-    else:
-        named = numbered or (not layout.is_tool and (ids.serial or ids.name))
-        jumping = 0.45 if layout.is_tool else 0.6  # a meter can follow a load that changes every other sample
-        mixed = mixing.come_in_bursts(track.times) or (not named and mixing.alternate(track.watts[column.at], jumping))
-    if mixed or mixing.share_times(track.times):
+    if _seems_mixed(reader, track, column, numbered):
+        remedy = f"Add a column {add}, as in --query-gpu=timestamp,uuid,power.draw."
+        if not numbered:
+            remedy += " If it is one device, give it `index` 0 in every row."
         raise InputError(
             f"{reader.path} seems to mix several GPUs or hosts that its columns do not tell apart, or its times lost "
-            f"their fractions. Add a column {add}, as in --query-gpu=timestamp,uuid,power.draw."
-            + ("" if numbered else " If it is one device, give it `index` 0 in every row.")
+            f"their fractions. {remedy}"
         )
 
 
-def doubts_of(reader: Reader, found: list[Series]) -> list[str]:
-    """Signs of two loggers that one device can show too, and that are therefore no cause to refuse the log."""
-    for one in () if reader.layout.is_jpwr else found:
-        if not _REAL_UUID.fullmatch(one.ids.uuid) and (mixing.limp(one.times) or mixing.alternate(one.watts, 0.9)):
-            return [
-                f"the rows of {one.channel.name} were taken for one device, but they alternate as those of two "
-                "loggers would. If they are two, the energy is about twice as much: add a column `hostname` or `uuid`"
-            ]
-    return []
+def _seems_mixed(reader: Reader, track: Track, column: PowerColumn, numbered: bool) -> bool:
+    layout = reader.layout
+    if mixing.in_a_quarter(track.times, mixing.has_repeated_times):
+        return True
+    if layout.is_jpwr:  # its own rows come in pairs
+        return track.repeated_numbers > len(track.times) / 4
+    if mixing.in_a_quarter(track.times, mixing.has_uneven_times):
+        return True
+    if numbered or (not layout.is_tool and (track.ids.serial or track.ids.name)):
+        return False
+    jumping = 0.45 if layout.is_tool else 0.6  # a meter can follow a load that changes every other sample
+    return mixing.in_a_quarter(track.watts[column.at], lambda watts: mixing.has_alternating_power(watts, jumping))
 
 
 def _merged(same: list[Series]) -> Series:

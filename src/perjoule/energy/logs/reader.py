@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 import re
+import statistics
 from array import array
+from collections import deque
 
 from perjoule.core.errors import InputError
-from perjoule.core.tables import CsvTable, DecimalMarks, Row, ending, is_blank, is_number, number
+from perjoule.core.tables import CsvTable, DecimalMarks, Row, is_blank, is_number, may_be_cut, number
 from perjoule.energy.logs import mixing
 from perjoule.energy.logs.columns import Ids, Layout, PowerColumn, is_log_header, unknown_unit
-from perjoule.energy.logs.times import Clock
+from perjoule.energy.logs.times import HOUR_S, Clock, slash_format
 
 _GPU_LOST = "unable to determine the device handle"  # nvidia-smi's line in place of a GPU's row
-_SPREADSHEET_DAYS = range(36_526, 73_051)  # the years 2000 to 2099
+_SLOWEST_S = 60  # with slower sampling, a pause may last an hour by chance
 _COMPLAINT = re.compile(r"err(or)?!?|[a-z]+:? [a-z]+.*", re.IGNORECASE)
 
 
@@ -42,13 +44,15 @@ class Reader:
         self._check_interval()
         self._marks = DecimalMarks(table)
         self._by_cells: dict[tuple[str, ...], Track] = {}
-        self._endings = {column.at: 0 for column in self.layout.powers}
-        self._short_widths: set[int] = set()
-        self._previous: Row | None = None
+        layout = self.layout
+        self._last_used = max(layout.time or 0, layout.date or 0, *(column.at for column in layout.powers))
+        self._recent: deque[Row] = deque(maxlen=256)  # rows that were whole
         self._now: float | None = None
-        self.clock = Clock(self.layout.seconds, bool(self.layout.time_unit))
+        self._clock = Clock(layout.time_unit_s, slash_format(map(self._time_text, table.rows()), str(self.path)))
         self._find_ids(table)
+        self._last_used = max([self._last_used, *layout.ids.values()])
         self._read(table)
+        self._refuse_clock_change()
 
     def _find_ids(self, table: CsvTable) -> None:
         """A column such as `name` or `id` may also hold a phase or a row's number. Devices take turns in it."""
@@ -57,7 +61,7 @@ class Reader:
             for kind, at in layout.possible_ids.items():
                 rows = filter(self._has_power, table.rows())
                 labels = (([_cell(row, known) for known in layout.ids.values()], _cell(row, at)) for row in rows)
-                if kind not in layout.ids and mixing.label_devices(labels):
+                if kind not in layout.ids and mixing.labels_take_turns(labels):
                     layout.ids[kind] = at
 
     def _check_interval(self) -> None:
@@ -82,25 +86,31 @@ class Reader:
         row = next(rows, None)
         while row:
             following = next(rows, None)
-            # Where logs were joined, each one's last row comes before the next one's header.
-            if self._is_cut(row, last=following is None or following.cells == self.layout.header):
+            if self._is_cut(row, following):
                 self.cut_line = row.line if following is None and not row.ended else None
                 self._note_stray(row)
             else:
                 self._take(row)
             row = following
         self._marks.check()
-        self._refuse_day_numbers()
 
-    def _refuse_day_numbers(self) -> None:
-        """Read as seconds, a spreadsheet's dates would make a day last one."""
-        first = min((track.times[0] for track in self.tracks.values()), default=0.0)
-        bare = self._previous and is_number(_cell(self._previous, self.layout.time)) and not self.layout.time_unit
-        if bare and int(first) in _SPREADSHEET_DAYS and (self._now or 0) - first < 5:
+    def _refuse_clock_change(self) -> None:
+        """Refuse local times that leap by an hour for all devices at once, as they do when summer time begins."""
+        if not self._clock.is_local or not self.tracks:
+            return
+        steps = mixing.steps_of(max((track.times for track in self.tracks.values()), key=len))
+        usual = statistics.median_low([step for step in steps[:1000] if step > 0] or [0])
+        if usual > _SLOWEST_S or not any(HOUR_S <= step <= HOUR_S + 2 * usual for step in steps):
+            return
+        times = sorted(moment for track in self.tracks.values() for moment in track.times)
+        if max(mixing.steps_of(times)) >= HOUR_S:
             raise InputError(
-                f"{self.path}: its times seem to be a spreadsheet's day numbers. Save them as "
-                "YYYY-MM-DD HH:MM:SS.fff, or name the column `Time (s)` if they are seconds."
+                f"{self.path}: its times leap by one hour, which may be a pause or the start of summer time. "
+                "Add the zone to the times, as in 10:00:00+01:00, or split the file there."
             )
+
+    def _time_text(self, row: Row) -> str:
+        return f"{_cell(row, self.layout.date)} {_cell(row, self.layout.time)}".strip()
 
     def _where(self, row: Row) -> str:
         return f"{self.path}, line {row.line}"
@@ -112,38 +122,30 @@ class Reader:
         """None for a line that is no row of data."""
         layout = self.layout
         if layout.time is not None:
-            return self.clock.seconds(_cell(row, layout.time), _cell(row, layout.date), self._now)
+            return self._clock.seconds(_cell(row, layout.time), _cell(row, layout.date), self._now)
         readings = [_cell(row, column.at) for column in layout.powers]
         numbered = _cell(row, layout.ids["index"]).isdigit() if "index" in layout.ids else len(row.cells) > 1
         return (self._now or 0.0) if numbered and any(is_number(c) or is_blank(c) for c in readings) else None
 
-    def _is_cut(self, row: Row, last: bool) -> bool:
-        """A row that lacks its line break or some cells counts only if all that is used of it is plainly whole."""
-        layout, before, at, cell = self.layout, self._previous, len(row.cells) - 1, row.cells[-1]
-        if before is None:
-            return not row.ended or row.width <= max([layout.powers[0].at, *layout.ids.values()])
-        if row.ended and row.width >= min(len(layout.header), before.width):
-            # An editor may have added the line break.
-            return last and at in self._endings and _cell(before, at)[-1:] == "W" and cell[-1] in "0123456789."
-        if row.ended and self._has_power(row) and at >= max([layout.time or 0, *layout.ids.values()]):
-            if row.width in self._short_widths and not last:
-                return False  # a logger that leaves out the cells it has nothing for
-            self._short_widths.add(row.width)
-        used = max(layout.time or 0, layout.date or 0, *self._endings, *layout.ids.values())
-        if row.width - 1 != used:
-            return row.width - 1 < used
-        if at != used:
-            return True
-        if at in self._endings:
-            return not cell.endswith("W") and not 1 < self._endings[at] <= ending(cell)
-        if at in (layout.time, layout.date):
-            return ending(cell) < max(2, ending(_cell(before, at)))
-        position = list(layout.ids.values()).index(at)
-        if {known[position] for known in self._by_cells if known[position].startswith(cell)} != {cell}:
+    def _is_cut(self, row: Row, following: Row | None) -> bool:
+        """Whether a logger may have stopped inside the row. A line break may have been added to it since."""
+        header = self.layout.header
+        before = self._recent[-1] if self._recent else None
+        # Where logs were joined, each one's last row comes before the next one's header.
+        is_last = following is None or following.cells == header
+        is_short = row.width < min(len(header), before.width if before else len(header))
+        if following and not is_last and following.width <= row.width:
+            is_short = False  # a logger that leaves out the cells it has nothing for
+        lacks_unit = bool(is_last and before and before.cells[-1].endswith("W") and row.cells[-1][-1].isdigit())
+        if row.ended and not is_short and not lacks_unit:
+            return False
+        if may_be_cut(row, self._recent, self._last_used):
             return True
         # A second row at one time may be that of a device that is yet to appear, such as 10 cut to 1.
-        track = self._by_cells.get(tuple(_cell(row, at) for at in layout.ids.values()))
-        return bool(track and layout.time is not None and track.times[-1] == self._moment(row))
+        track = self._by_cells.get(tuple(_cell(row, at) for at in self.layout.ids.values()))
+        if track and self.layout.time is not None and row.width - 1 in self.layout.ids.values():
+            return track.times[-1] == self._moment(row)
+        return False
 
     def _note_stray(self, row: Row) -> bool:
         lost = _GPU_LOST in " ".join(row.cells).lower()
@@ -180,7 +182,8 @@ class Reader:
             track.watts[column.at].append(self._watts(row, column))
         if layout.limit is not None and (limit := re.match(r"\d+(?![\d.,]*[.,]\d{3})", _cell(row, layout.limit))):
             track.limit_w = max(track.limit_w or 0.0, float(limit[0]))
-        self._now, self._previous = moment, row
+        self._now = moment
+        self._recent.append(row)
 
     def _check_stray(self, row: Row) -> None:
         """Refuse a line with no time if it is more than a remark or a tool's complaint."""
@@ -189,9 +192,14 @@ class Reader:
             if Layout(self.path, row.cells).places != layout.places:
                 raise InputError(f"{self._where(row)} is a header with other columns. Split the file there.")
         elif self._has_power(row) and (len(row.cells) == len(layout.header) or is_number(_cell(row, layout.time)[:2])):
-            cell = f"{_cell(row, layout.date)} {_cell(row, layout.time)}".strip()
+            cell = self._time_text(row)
             if layout.time is None:
                 raise InputError(f"{self._where(row)} has no GPU's number. Correct the row, or remove it.")
+            if is_number(cell) and not layout.time_unit_s:
+                raise InputError(
+                    f"{self._where(row)}: the time {cell!r} has no unit, and is no Unix time. Add the unit to the "
+                    "header, as in `Time (s)` or `Time (ms)`, or write the times as YYYY-MM-DD HH:MM:SS.fff."
+                )
             raise InputError(
                 f"{self._where(row)}: {cell!r} is not a time. Use YYYY-MM-DD HH:MM:SS.fff, Unix seconds, "
                 "or a column with its unit, such as `Time (ms)`."
@@ -223,7 +231,6 @@ class Reader:
         if value is None:
             return math.nan
         self._marks.see(cell, row.line, column.title)
-        self._endings[column.at] = max(self._endings[column.at], ending(cell))
         return value / (1 / column.watts)
 
 

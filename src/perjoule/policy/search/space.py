@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Callable, Collection, Mapping, NamedTuple, Sequence
 
 from perjoule.core.errors import InputError
-from perjoule.core.flags import flag_name
+from perjoule.core.parameters import flag_name
 from perjoule.core.spec import Spec
 from perjoule.core.workload import Workload
 

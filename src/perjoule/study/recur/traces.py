@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from perjoule.core.errors import InputError
-from perjoule.core.tables import DecimalMarks, Row, ending, find_table, is_number, number
+from perjoule.core.tables import DecimalMarks, find_table, is_number, may_be_cut, number
 
 TRAIN_FILE = "summary_train.csv"
 _JOB = ("dataset", "network", "batch_size", "optimizer")
@@ -120,7 +120,8 @@ def _rows(path: Path, columns: tuple[str, ...], cut: list[str]) -> Iterator[_Row
         if sum(map(is_number, row.cells)) > 1 and row.width >= len(header):
             raise InputError(f"{path}, line {row.line} is a row of data above the header. Move the header to the top.")
     body, marks = list(table.rows()), DecimalMarks(table)
-    if body and _may_be_cut(body, max(at for at, name in enumerate(header) if name in columns + OUR_POWER_COLUMNS)):
+    last_used = max(at for at, name in enumerate(header) if name in columns + OUR_POWER_COLUMNS)
+    if body and not body[-1].ended and may_be_cut(body[-1], body[:-1], last_used):
         cut.append(f"{path.name}, line {body.pop().line}")
     for row in body:
         for name, cell in zip(header, row.cells, strict=False):
@@ -132,19 +133,6 @@ def _rows(path: Path, columns: tuple[str, ...], cut: list[str]) -> Iterator[_Row
             raise InputError(f"{path}, line {line} has more cells than the header. Quote cells that hold a separator.")
         if cells[0].lower() != header[0] or names(cells) != header:  # files joined with `cat` repeat it
             yield _Row(f"{path}, line {line}", dict(zip(header, cells, strict=False)))
-
-
-def _may_be_cut(body: list[Row], last_used: int) -> bool:
-    """Without a line break, only a cell to its right, or one like those above it, shows that a cell is whole."""
-    *above, row = body
-    if row.ended or row.width - 1 > last_used:
-        return False
-    if len(row.cells) <= last_used:
-        return True
-    cell, others = row.cells[last_used], [other.cells[last_used] for other in above if len(other.cells) > last_used]
-    if is_number(cell):
-        return not 1 < max(map(ending, others), default=0) <= ending(cell)
-    return {other for other in others if other.startswith(cell)} != {cell}
 
 
 def _read_runs(path: Path, cut: list[str]) -> dict[TracedWorkload, dict[float, Runs]]:

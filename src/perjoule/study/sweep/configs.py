@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from perjoule.core.errors import InputError, Parser, suggest
+from perjoule.core.errors import InputError, Parser
 from perjoule.core.flags import add_flags, check_values, spec_from
-from perjoule.core.yaml_file import read_entries
+from perjoule.core.yaml_file import read_settings
 from perjoule.workloads.capriccio.spec import FineTuneSpec
 
 _SET_BY_THE_SWEEP = ("data_dir", "slice_number", "synthetic_rows", "train_file", "dev_file", "test_file")
@@ -14,22 +14,29 @@ _FOR_ONE_RUN = ("zeus", "profile")  # trials would write the same files
 
 
 def read_config(path: Path) -> FineTuneSpec:
-    fields = {name: p.name for p in FineTuneSpec.parameters() for name in (p.alias, p.name) if name}
+    from perjoule.core.schema import Texts, optional_keys, validate
+
+    options = {name: p for p in FineTuneSpec.parameters() for name in (p.alias, p.name) if name}
+    settings = read_settings(path, 'Give train.py\'s options, as in {"learning_rate": 5e-5}.', nulls=("~", "null"))
+    for name, value in settings.values.items():
+        if value == []:
+            settings.values[name] = None  # its default
+    # The flags' own declarations check the values below.
+    given = validate(settings, optional_keys("Config", dict.fromkeys(options, Texts))).model_dump(exclude_unset=True)
     argv: list[str] = []
     seen = set()
-    for where, name, value in read_entries(path, 'Give train.py\'s options, as in {"learning_rate": 5e-5}.'):
-        if name not in fields:
-            raise InputError(f"{where}: train.py has no option {name}. {suggest(name, fields)}")
+    for name, values in given.items():
+        where = settings.place(name)
         if name in (*_SET_BY_THE_SWEEP, *_FOR_ONE_RUN):
             why = "--set names the data" if name in _SET_BY_THE_SWEEP else "it is for single runs"
             raise InputError(f"{where}: a sweep takes no {name}, since {why}. Remove it.")
-        if fields[name] in seen or isinstance(value, dict):
-            raise InputError(f"{where}: {name} is given twice, or is nested. Give it one value.")
-        seen.add(fields[name])
-        values = [value] if isinstance(value, str) else value or []
-        if not all(values):
-            raise InputError(f"{where}: {name} is empty. Give it a value, or null for its default.")
-        argv += [f"--{name}={values[0]}"] if len(values) == 1 else [f"--{name}", *values] if values else []
+        if options[name].name in seen:
+            raise InputError(f"{where}: {name} is given twice, under two of its names. Keep one.")
+        seen.add(options[name].name)
+        if len(values) == 1:
+            argv.append(f"--{name}={values[0]}")
+        else:
+            argv += [f"--{name}", *values]
     parser = Parser(prog="train.py", allow_abbrev=False, add_help=False)
     add_flags(parser, FineTuneSpec)
     try:

@@ -1,3 +1,0 @@
-"""WORKLOADS is a released name here."""
-
-from perjoule.workloads import WORKLOADS as WORKLOADS
