@@ -199,6 +199,8 @@ def ranks(header, *rows):
         (table("Time,Power (W),Other meter (W)", lambda s: f"{s},,300"), 300),
         (table("Time;Power (W)", lambda s: f"{s};2,500"), 2.5),
         (table("Time,Power/W,tokens/W", lambda s: f"{s},300,50"), 300),
+        (table("Time,Watts", lambda s: f"5 Oct 2031 10:00:{s:02},300"), 300),
+        ("Power,Time\n" + "".join(f"3.0E+05,10:00:{s:02}\n" for s in range(41)), 300),
         (table("Time,Power / W", lambda s: f"{s},300"), 300),
         (table("Time,Watts", lambda s: f"31.01.2031 10:00:{s:02} UTC,300"), 300),
         (table("Time,Watts", lambda s: f"{30 + (s > 2)}/01/2031 {clock(s)},300"), 300),

@@ -162,7 +162,7 @@ class Layout:
         self.powers = _power_columns(header)
         self.is_jpwr = any(column.channel for column in self.powers)
         self.is_tool = not self.is_jpwr and any(column.preference is not None for column in self.powers)
-        self.is_zeus = [cell.lower() for cell in header] == ["time", "power"]
+        self.is_zeus = sorted(cell.lower() for cell in header) == ["power", "time"]
         self.time, self.date = _time_column(header), _find(header, ("date",))
         if self.time is None and not self.is_tool:
             self.time, self.date = self.date, None
@@ -205,4 +205,6 @@ class Layout:
 
 
 def unknown_unit(path: Path) -> InputError:
-    return InputError(f"{path}: the unit of its power column is unknown. Name it `Power (W)` if it is watts.")
+    return InputError(
+        f"{path}: the unit of its power column is unknown. Name it `Power (W)`, or `Power (mW)` if Zeus wrote it."
+    )

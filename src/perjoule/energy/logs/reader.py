@@ -16,6 +16,7 @@ from perjoule.energy.logs.times import HOUR_S, Clock, slash_format
 
 _GPU_LOST = "unable to determine the device handle"  # nvidia-smi's line in place of a GPU's row
 _SLOWEST_S = 60  # with slower sampling, a pause may last an hour by chance
+_WHOLE = re.compile(r"-?\d+|\d[.,]?\d*e\+?0?[4-6]", re.IGNORECASE)  # 32402, or a spreadsheet's 3.2402E+04
 _COMPLAINT = re.compile(r"err(or)?!?|[a-z]+:? [a-z]+.*", re.IGNORECASE)
 
 
@@ -220,7 +221,7 @@ class Reader:
 
     def _watts(self, row: Row, column: PowerColumn) -> float:
         cell = _cell(row, column.at)
-        if self.layout.is_zeus and is_number(cell) and not cell.lstrip("-").isdigit():
+        if self.layout.is_zeus and is_number(cell) and not _WHOLE.fullmatch(cell):
             raise unknown_unit(self.path)  # Zeus writes whole milliwatts
         try:
             value = number(cell, self._where(row), unit=column.unit or "W")

@@ -12,11 +12,11 @@ from perjoule.core.tables import number
 
 HOUR_S = 3600
 _DAY_S = 86_400
-_DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d.%m.%Y")
+_DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y")
 SLASH_FORMATS = ("%m/%d/%Y", "%d/%m/%Y")
 _SLASH_DATE = re.compile(r"\d\d?/\d\d?/\d{4}")
 _PARTS = re.compile(
-    r"(?:(?P<date>\S+?)[ T_]+)?(?P<clock>\d\d?:\d\d:\d\d)(?:[.,](?P<fraction>\d+))?"
+    r"(?:(?P<date>\S.{0,20}?)[ T_]{1,9})?(?P<clock>\d\d?:\d\d:\d\d)(?:[.,](?P<fraction>\d+))?"
     r"\s?(?P<half>[AP]M)? ?(?P<zone>Z|UTC|[+-]\d\d(?::?\d\d)?)?",
     re.IGNORECASE,
 )
