@@ -177,6 +177,7 @@ def test_every_check_must_cover_the_nodes(check):
 
 def test_an_unfinished_run_is_no_pass(check, tmp_path):
     (tmp_path / "runs/000001_benchmark").mkdir(parents=True)
+    assert "is not finished" in refusal("check", tmp_path / "runs", "--contract", contract(tmp_path, FLOOR))
     assert check(fleet(1), FLOOR)[0] == "undecided"
 
 

@@ -41,8 +41,10 @@ def execute(arguments: argparse.Namespace) -> int:
         notes = [*remarks(acceptance), *node_lines(acceptance)]
         write_junit(arguments.junit, "check", contract.path.name, test_cases(acceptance), notes)
     print_answer(as_record(acceptance) if arguments.json else as_blocks(acceptance))
-    first = next((outcome.title for outcome in acceptance.outcomes if outcome.findings), "")
-    return exit_code(acceptance.findings, f"the check `{first}`")
+    # A run that cannot be read is often why a check finds nothing to judge, so it is named first.
+    troubled = [outcome for outcome in (acceptance.endings, *acceptance.outcomes) if outcome.findings]
+    findings = [finding for outcome in troubled for finding in outcome.findings]
+    return exit_code(findings, f"the check `{troubled[0].title}`") if troubled else 0
 
 
 def _draft(arguments: argparse.Namespace) -> int:
