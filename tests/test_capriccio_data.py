@@ -108,6 +108,7 @@ def test_a_text_is_the_same_in_either_encoding(tmp_path_factory, text):
         (saved([row[1:] for row in tweets()]), "one column `polarity`"),
         (saved([[*row[:4], row[5]] for row in tweets()]), "Add a header"),
         (saved([row for row in tweets() if row[0] == "0"]), "both negative and positive"),
+        (saved([[*row[:5], ""] for row in tweets()]), "no tweets in cell 6"),
         (saved(tweets(days=3, per_day=100)), "too few days"),
         (saved(tweets(per_day=8)), "Use --window 27"),
         (saved([*tweets(), ["4", "1", "yesterday", "q", "u", "a b"]]), "line 133"),

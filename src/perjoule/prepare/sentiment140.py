@@ -113,6 +113,7 @@ def _tweets(path: Path, lines: Iterator[str]) -> Iterator[Tweet]:
     columns = _columns(path, above[-1] if above else [], next(csv.reader(head[first:], delimiter=separator)))
     reader = csv.reader(_uncut(path, itertools.chain(head[first:], lines)), delimiter=separator)
     seen: set[str] = set()
+    has_text = False
     for row in reader:
         if not any(cell.strip() for cell in row):
             continue
@@ -124,7 +125,10 @@ def _tweets(path: Path, lines: Iterator[str]) -> Iterator[Tweet]:
                 f"{path}, line {first + reader.line_num}: expected {columns.width} cells, with a date in cell "
                 f"{columns.date + 1} and a polarity of 0, 2 or 4 in cell {columns.label + 1}. Correct or remove it."
             )
+        has_text = has_text or bool(row[columns.text].strip())
         yield Tweet(seconds, _repaired(row[columns.text]), _LABELS[key])
+    if not has_text:
+        raise InputError(f"{path} has no tweets in cell {columns.text + 1} of its rows. Give a copy with their text.")
     if "1" in seen and seen & {"2", "4"}:
         raise InputError(f"{path} has the label 1 beside 2 or 4, so its meaning is unclear. Use 0, 2 and 4.")
 
