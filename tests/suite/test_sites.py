@@ -97,3 +97,19 @@ def test_aliases_are_written_out():
 def test_help_and_the_steps_of_a_job_do_not_load_the_schema_library():
     code = "import sys, perjoule.cli.main, perjoule.cli.step, perjoule.suite.submit; print('pydantic' in sys.modules)"
     assert run(sys.executable, "-c", code).stdout.strip() == "False"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "node_power_command: bmc -X hunter2: b",
+        "node_power_command: [bmc, [hunter2]]",
+        "node_power_command: bmc 'hunter2",
+        "environment: TOKEN=hunter2",
+        "environment: {TOKEN: [hunter2]}",
+    ],
+)
+def test_a_refusal_quotes_no_command_or_variable(text):
+    Path("site.yaml").write_text(text)
+    message = refusal("doctor", "--site", "site.yaml")
+    assert "line 1" in message and "hunter2" not in message

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from pathlib import Path
 from typing import Any, Callable, NamedTuple, Tuple, Union
 
@@ -87,9 +88,11 @@ def read_mapping(path: Path, remedy: str, max_bytes: int = MAX_BYTES) -> yaml.Ma
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
     try:
-        root = yaml.compose(text, yaml.BaseLoader)
+        # Given a stream, PyYAML names the place of a fault and does not quote the line, which may hold a password.
+        root = yaml.compose(io.StringIO(text), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML or JSON: {' '.join(str(error).split())}. Correct it.") from None
+        cause = " ".join(str(error).replace('"<file>", ', "").split())
+        raise InputError(f"{path} is not valid YAML or JSON: {cause}. Correct it.") from None
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path} has no `key: value` lines. {remedy}")
     _check_growth(path, root, _MAX_GROWTH * max_bytes)
