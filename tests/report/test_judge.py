@@ -588,11 +588,17 @@ def test_a_draft_leaves_out_doubtful_runs_and_takes_latest():
     assert "at_least: 95000" in Path("c.yaml").read_text()
 
 
-@pytest.mark.parametrize("where", ["batch_size: 32", "seed: 7", "My-Rate: 1e-3", "timelimit: '00:10:00'", "mail: null"])
+@pytest.mark.parametrize(
+    "where", ["batch_size: 32", "seed: 7", "My-Rate: 1e-3", "timelimit: '00:10:00'", "mail: null", "power_limit: 0"]
+)
 def test_where_takes_a_users_own_parameters_and_those_of_the_job(where):
     for speed, own, job in (
-        (1, ("batch_size=32", "seed=7", "my_rate=0.001"), {"timelimit": "00:10:00", "mail": ""}),
-        (0.5, ("batch_size=16", "seed=42", "my_rate=0.1"), {"timelimit": "00:30:00", "mail": "a@example.org"}),
+        (1, ("batch_size=32", "seed=7", "my_rate=0.001"), {"timelimit": "00:10:00", "mail": "", "power_limit": "0"}),
+        (
+            0.5,
+            ("batch_size=16", "seed=42", "my_rate=0.1"),
+            {"timelimit": "00:30:00", "mail": "a@example.org", "power_limit": "300"},
+        ),
     ):
         record = result(speed=speed)
         record["description"]["workload"] = record["spec"]["workload"] = "custom"

@@ -83,19 +83,23 @@ def _canonical(value: Any) -> str | float:
 def _has(run: StoredRun, name: str, wanted: Sequence[str]) -> bool:
     if name == "system_version" and run.traits.get(name):  # 2026.10 is not 2026.1
         return run.traits[name].lower() in map(str.lower, wanted)
-    if name in run.own_parameters:  # a user's `seed` is not the trainer's, which such a run stores and never uses
-        return _canonical(run.own_parameters[name]) in map(_canonical, wanted)
-    given, name = name, _parameter_names(run.description.workload).get(name, name)
-    if given in run.job_parameters and name not in run.traits and name not in dict(run.aliases):
-        return _canonical(run.job_parameters[given] or None) in map(_canonical, wanted)
+    return not set(map(_canonical, _values(run, name))).isdisjoint(map(_canonical, wanted))
+
+
+def _values(run: StoredRun, given: str) -> list[Any]:
+    """Returns what a key of `where` may be for a run: as it was given to -p, and as it took effect."""
+    if given in run.own_parameters:  # a user's `seed` is not the trainer's, which such a run stores and never uses
+        return [run.own_parameters[given]]
+    name = _parameter_names(run.description.workload).get(given, given)
     values: list[Any] = [value for alias, value in run.aliases if alias == name]
-    if run.traits.get(name) is not None or not values:
-        values.append(run.traits.get(name))
-    if run.traits.get(f"{name}_parameter") is not None:  # a user's own, with the name of something that runs find
-        values.append(run.traits[f"{name}_parameter"])
-    if name == "power_limit" and run.traits.get("limit_not_held"):
-        values = [run.traits["limit_not_held"]]  # a node that could not hold it must not escape the check
-    return not set(map(_canonical, values)).isdisjoint(map(_canonical, wanted))
+    # A node that could not hold its limit must not escape the check. A user's parameter may have been renamed.
+    traits = (name, f"{name}_parameter", "limit_not_held") if name == "power_limit" else (name, f"{name}_parameter")
+    values += [run.traits[trait] for trait in traits if run.traits.get(trait) is not None]
+    if not values and (name in run.traits or not run.job_parameters.get(given)):
+        values.append(None)
+    if run.job_parameters.get(given) and name != "model":  # a size tag's shape may have been changed
+        values.append(run.job_parameters[given])
+    return values
 
 
 def check_names(contract: Contract, runs: Sequence[StoredRun]) -> None:
