@@ -294,6 +294,12 @@ def test_runs_of_the_first_release(tmp_path):
         (f"nodes: n[9-1]\nchecks: [{FLOOR}]", "line 1: 'n[9-1]' is no host list"),
         (f"checks: [{FLOOR}]\nchecks: [{WITHIN}]", "line 2: checks is given twice"),
         ("checks: [{metric: loss, at_least: 1, nodes: n[1-4]}]", "a host list needs quotes"),
+        ("checks: loss", "takes a list"),
+        ("checks: [{at_least: 1}]", "metric is missing"),
+        ("checks: [{metric: loss, at_least: [1]}]", "plain number"),
+        ("checks: [{metric: loss, within: [3%]}]", "such as 3%"),
+        ("checks:\n- metric: loss\n  at_most: 1\n  where: {model: []}", "line 4: model is an empty list"),
+        (f"nodes: n[1-50000]\nchecks: [&c {FLOOR}{', *c' * 40}]", "add up to over 2,000,000"),
         ("checks: [loss]", "pairs belong here"),
         ("checks: [{metric: loss}]", "needs a metric, and at_least"),
         ("checks: [{metric: loss, atleast: 1}]", "Did you mean at_least?"),
@@ -351,6 +357,26 @@ def test_a_draft_passes_its_own_runs_and_fails_worse_ones(tmp_path):
     assert perjoule("check", machine("slow", 0.47), "--contract", draft, code=1).stdout.endswith("nodes: n3\n")
     perjoule("check", store(tmp_path / "other", *fleet(9, 9, 9, made={"model": "tiny"})), "--contract", draft, code=2)
     assert "replaces no file" in refusal("check", tmp_path / "good", "--write-contract", draft)
+
+
+@pytest.mark.slow
+def test_a_draft_of_many_settings_can_be_read(tmp_path):
+    draft, runs = (
+        tmp_path / "contract.yaml",
+        [result(made={"global_batch_size": 32 * n, "hz": 1}) for n in range(1, 161)],
+    )
+    perjoule("check", store(tmp_path / "runs", *runs), "--write-contract", draft)
+    assert draft.stat().st_size > 2**16
+    perjoule("check", tmp_path / "runs", "--contract", draft)
+
+
+def test_a_draft_that_could_not_be_read_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.setattr("perjoule.analysis.draft.MAX_BYTES", 300)
+    draft = tmp_path / "contract.yaml"
+    assert "too many for one contract" in refusal(
+        "check", store(tmp_path / "runs", result()), "--write-contract", draft
+    )
+    assert not draft.exists()
 
 
 def test_a_draft_rests_on_good_figures_only(tmp_path):

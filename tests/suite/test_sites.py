@@ -79,7 +79,7 @@ def test_a_file_outside_the_checkout_shapes_the_job():
         ("environment: {A: 1, A: 2}", "twice"),
         ("queu:", "Did you mean queue?"),
         ("binds: &a [*a]", "refers to itself"),
-        (f"queue: &a {'x' * 9000}\nbinds: [{'*a, ' * 100}]", "by its aliases"),
+        (f"queue: &a {'x' * 9000}\nbinds: [{'*a, ' * 200}]", "by its aliases"),
         ("queue: 'a", "not valid YAML"),
         ("just words", "`key: value`"),
     ],

@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import functools
-import math
-import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import yaml
 
 from perjoule.analysis.description import printable
 from perjoule.analysis.run import StoredRun, parameter_key
 from perjoule.core.errors import InputError, suggest
 from perjoule.core.hostlist import expand
-from perjoule.core.yaml_file import read_mapping, scalar_text
+from perjoule.core.yaml_file import read_settings
 from perjoule.workloads import WORKLOADS, find
 
 ANY_NODES = "any"
 _REMEDY = "`perjoule check RUNS --write-contract FILE` drafts a contract."
-_BOUNDS = ("at_least", "at_most", "within")
-_CHECK_KEYS = ("metric", *_BOUNDS, "benchmark", "where", "nodes")
+MAX_BYTES = 2**20
+MAX_NODE_CHECKS = 2_000_000  # each check's nodes, added up
 _OF_EVERY_RUN = ("system", "system_version", "devices", "nodes", "device_name", "queue", "dataset", "model")
-_NUMBER = re.compile(r"[+-]?(\d+(_\d{3})*([.,]\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _SPELLINGS = {"yes": "true", "on": "true", "no": "false", "off": "false", "none": "null", "~": "null"}
 
 
@@ -132,98 +126,50 @@ def _require(name: str, known: Collection[str], complaint: str) -> None:
 
 
 def read_contract(path: Path) -> Contract:
+    from perjoule.analysis.contract_schema import ContractFile
+    from perjoule.core.schema import validate
+
     if not path.is_file():
         raise InputError(f"the contract {path} is not a file. {_REMEDY}")
     try:
-        root = read_mapping(path, _REMEDY)
+        settings = read_settings(path, _REMEDY, spell_key=lambda key, _: parameter_key(key), max_bytes=MAX_BYTES)
     except InputError as error:
         if "but got '['" not in str(error):
             raise
         raise InputError(f"{error} Inside braces or brackets, a host list needs quotes: 'n[1-4]'.") from None
-    entries = _entries(path, root, ("checks", "nodes"))
-    checks = entries.get("checks")
-    if not isinstance(checks, yaml.SequenceNode) or not checks.value:
+    for location in settings.lines:
+        if location and isinstance(key := location[-1], str) and key[:1].isdigit():
+            place = settings.place(*location)
+            raise InputError(f"{place}: a comma cuts a value in two before {key!r:.40}. Drop it, or quote the value.")
+    file = validate(settings, ContractFile)
+    if not file.checks:
         example = "`- {metric: tokens_per_second, within: 3%}`"
         raise InputError(f"{path} has no list of checks, so nothing could fail. Under `checks:`, add {example}.")
-    nodes = _hosts(path, entries["nodes"]) if "nodes" in entries else ()
-    return Contract(path, nodes, [_clause(path, node, nodes) for node in checks.value])
+
+    all_nodes = _hosts(file.nodes, settings.place("nodes")) if file.nodes else ()
+    clauses, node_checks = [], 0
+    for index, check in enumerate(file.checks):
+        place = settings.place("checks", index)
+        nodes = _hosts(check.nodes, settings.place("checks", index, "nodes")) if check.nodes else all_nodes
+        node_checks += len(nodes)
+        if node_checks > MAX_NODE_CHECKS:
+            raise InputError(
+                f"{place}: the nodes of the checks add up to over {MAX_NODE_CHECKS:,} here. "
+                "Check the host lists' ranges, or split the contract."
+            )
+        bounds = (check.at_least, check.at_most, check.within)
+        where = tuple((name, tuple(values)) for name, values in check.where.items())
+        clauses.append(Clause(place, check.metric.lower(), *bounds, check.benchmark, where, nodes))
+    return Contract(path, all_nodes, clauses)
 
 
-def _place(path: Path, node: Any) -> str:
-    return f"{path}, line {node.start_mark.line + 1}"
-
-
-def _entries(path: Path, node: Any, known: Sequence[str] = ()) -> dict[str, Any]:
-    if not isinstance(node, yaml.MappingNode):
-        raise InputError(f"{_place(path, node)}: `key: value` pairs belong here. Put a space after each colon.")
-    entries = {}
-    for key_node, value in node.value:
-        place = _place(path, key_node)
-        key = parameter_key(scalar_text(key_node, f"{place}: a key"))
-        if key[:1].isdigit():
-            raise InputError(f"{place}: a comma cuts a value in two before {key!r:.40}. Drop it, or quote the value.")
-        if known:
-            _require(key, known, f"{place}: unknown key")
-        if key in entries:
-            raise InputError(f"{place}: {key} is given twice. Keep one.")
-        entries[key] = value
-    return entries
-
-
-def _text(path: Path, node: Any, name: str) -> str:
-    text = scalar_text(node, f"{_place(path, node)}: {name}")
-    if not text:
-        raise InputError(f"{_place(path, node)}: {name} has no value. Give one, or remove the key.")
-    return text
-
-
-def _texts(path: Path, node: Any, name: str) -> tuple[str, ...]:
-    if isinstance(node, yaml.SequenceNode) and not node.value:
-        raise InputError(f"{_place(path, node)}: {name} is an empty list. Fill it, or remove the key.")
-    return tuple(_text(path, item, name) for item in (node.value if isinstance(node, yaml.SequenceNode) else [node]))
-
-
-def _hosts(path: Path, node: Any) -> tuple[str, ...]:
-    text = ",".join(_texts(path, node, "nodes"))
+def _hosts(lists: list[str], place: str) -> tuple[str, ...]:
+    text = ",".join(lists)
     if text.lower() == ANY_NODES:
         return ()
     try:
         if text.isdigit() or not (hosts := expand(text)):
             raise InputError(f"nodes is {text:.40}. Give their names as a host list, such as n[001-512].")
     except InputError as error:
-        raise InputError(f"{_place(path, node)}: {error}") from None
+        raise InputError(f"{place}: {error}") from None
     return tuple(hosts)
-
-
-def _bound(path: Path, node: Any, name: str) -> float:
-    text = _text(path, node, name)
-    said = f"{_place(path, node)}: {name} is {text!r:.40}"
-    if name == "within" and not text.endswith("%"):
-        raise InputError(f"{said}. Give a percentage with its sign, such as 3%.")
-    digits = text.removesuffix("%").rstrip() if name == "within" else text
-    value = float(digits.replace(",", ".")) if _NUMBER.fullmatch(digits) else math.nan
-    if not abs(value) < 1e30 or _MAYBE_THOUSANDS.fullmatch(digits):
-        raise InputError(f"{said}. Give a plain number, with no unit and no thousands separator.")
-    if name == "within" and not 0 < value < 100:
-        raise InputError(f"{said}. Give more than 0% and less than 100%.")
-    return value / 100 if name == "within" else value
-
-
-def _clause(path: Path, node: Any, nodes: tuple[str, ...]) -> Clause:
-    place, entries = _place(path, node), _entries(path, node, _CHECK_KEYS)
-    bounds = {name: _bound(path, entries[name], name) for name in _BOUNDS if name in entries}
-    if "metric" not in entries or not bounds:
-        raise InputError(f"{place}: a check needs a metric, and at_least, at_most or within. Add what is missing.")
-    if bounds.get("at_least", -math.inf) > bounds.get("at_most", math.inf):
-        raise InputError(f"{place}: at_least is above at_most, so no run can pass. Swap them.")
-    where = _entries(path, entries["where"]) if "where" in entries else {}
-    return Clause(
-        place,
-        _text(path, entries["metric"], "metric").lower(),
-        bounds.get("at_least"),
-        bounds.get("at_most"),
-        bounds.get("within"),
-        _text(path, entries["benchmark"], "benchmark") if "benchmark" in entries else None,
-        tuple((name, _texts(path, value, name)) for name, value in where.items()),
-        _hosts(path, entries["nodes"]) if "nodes" in entries else nodes,
-    )

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from perjoule.analysis.bounds import LEAST_FOR_MEDIAN
-from perjoule.analysis.contract import ANY_NODES
+from perjoule.analysis.contract import ANY_NODES, MAX_BYTES, MAX_NODE_CHECKS
 from perjoule.analysis.loading import Catalog
 from perjoule.analysis.readings import POWER, is_pipeline, medians, readings
 from perjoule.analysis.repeats import RunGroup
@@ -63,8 +63,15 @@ def write_draft(found: Catalog, path: Path, latest: bool = False, allow: Collect
         raise InputError(f"these runs give no figure to set a bound by. {[*left_out, 'None has finished'][0]}.")
     nodes = yaml.safe_dump({"nodes": compress(hosts)}, width=2**20) if len(hosts) > 1 else ""
     lines = [f"  - {yaml.safe_dump(c, default_flow_style=True, sort_keys=False, width=2**20)}" for c in checks]
+    text = "".join([_HEADING.format(_SLACK, _POWER_SLACK), nodes, "checks:\n", *lines])
+    node_checks = len(hosts) * sum("nodes" not in check for check in checks)
+    if len(text.encode()) > MAX_BYTES or node_checks > MAX_NODE_CHECKS:
+        raise InputError(
+            f"these runs give {len(checks):,} checks, which is too many for one contract. "
+            "Draft one for each benchmark, or name fewer of the runs' folders."
+        )
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_text(path, "".join([_HEADING.format(_SLACK, _POWER_SLACK), nodes, "checks:\n", *lines]))
+    write_text(path, text)
     return len(checks), list(dict.fromkeys(left_out))
 
 

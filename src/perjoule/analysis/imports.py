@@ -16,7 +16,7 @@ from perjoule.analysis.run import SMALLEST, Energy, SensorTotal, StoredRun
 from perjoule.core import metrics
 from perjoule.core.errors import InputError
 from perjoule.core.run_folder import FAILED, OK
-from perjoule.core.tables import CsvTable, DecimalMarks, Row, find_table, is_blank, number
+from perjoule.core.tables import CsvTable, DecimalMarks, Row, find_table, is_blank, may_be_cut, number
 from perjoule.energy.quality import GOOD, GRADES
 from perjoule.results.steadiness import Disturbance, Throughput
 
@@ -57,6 +57,17 @@ def is_table(path: Path) -> bool:
         return False
 
 
+def _is_cut(row: Row, header: Row, above: list[Row]) -> bool:
+    """Whether a row with no line break lacks cells, or may end inside a number that is read."""
+    if row.ended:
+        return False
+    last, key = len(header.cells) - 1, _key(header.cells[-1])
+    if row.width <= last:
+        return True
+    is_read = key in _RENAMED or key in ("powerlimit(w)", "time/iteration(s)") or key.endswith("/wh")
+    return bool(is_read or _RATE.fullmatch(key)) and len(row.cells) > last and may_be_cut(row, above, last)
+
+
 def read_table(path: Path) -> list[StoredRun]:
     """A file may hold several tables, each under a header of its own."""
     table = find_table(path, _is_header)
@@ -66,11 +77,18 @@ def read_table(path: Path) -> list[StoredRun]:
             "such as Tokens/second. Give the folder that holds the runs, or the table as JUBE wrote it."
         )
     runs, marks, header = [], DecimalMarks(table), table.first
+    above: list[Row] = []
     for row in itertools.chain([table.first], table.rows()):
         if _is_header(row.cells):
-            header = row
+            header, above = row, []
         elif _is_run(row.cells):
+            if _is_cut(row, header, above):
+                raise InputError(
+                    f"{path}, line {row.line} may have been cut. Complete or remove it, "
+                    "or end it with a line break if it is whole."
+                )
             runs.append(_run(_Cells(table, header, row, marks)))
+            above.append(row)
     marks.check()
     if not runs:
         raise InputError(f"{path} has a header and no rows. Give the table of a finished run.")
@@ -97,8 +115,6 @@ class _Cells:
         titles, cells = header.cells, _with_lists_joined(row.cells)
         if len(cells) > len(titles):
             raise InputError(f"{self.where} has more cells than the header. Quote those that hold `{table.separator}`.")
-        if row.width < len(titles) and not row.ended:
-            raise InputError(f"{self.where} ends early, so the file may have been cut. Complete or remove that line.")
         cells = ["" if is_blank(cell) else printable(cell) for cell in cells]
         self.titles = {_key(title): printable(title) for title in titles}
         self.text: dict[str, str] = defaultdict(str)

@@ -22,6 +22,7 @@ _MESSAGES = {
     "string_too_short": "{key} has no value. Give one, or remove the key.",
     "too_short": "{key} is an empty list. Fill it, or remove the key.",
     "missing": "{key} is missing. Add it.",
+    "list_type": "{key} takes a list. Begin each of its entries with a dash.",
     "dict_type": _PAIRS,
     "model_type": _PAIRS,
     "int_parsing": "{key} is {value}. Give a whole number above 0.",
@@ -85,6 +86,8 @@ def _message(fault: ErrorDetails, schema: type[Schema]) -> str:
     if fault["type"] == "literal_error":
         choices = re.findall(r"'([^']*)'", context["expected"])
         return f"{key} cannot be {value}. {suggest(str(fault['input']), choices)}"
+    if fault["input"] == "" and key == fault["loc"][-1]:
+        return _MESSAGES["string_too_short"].format(key=key)
     if fault["type"] in _MESSAGES:
         return _MESSAGES[fault["type"]].format(key=key, value=value)
     if isinstance(context.get("error"), InputError):

@@ -12,7 +12,7 @@ from perjoule.core.errors import InputError
 from perjoule.core.tables import as_text
 
 MAX_BYTES = 2**16
-_MAX_GROWTH = 8  # by aliases, as a multiple of the limit on the file's size
+_MAX_GROWTH = 2**20  # characters, once aliases are written out
 _MAX_DEPTH = 8
 
 Location = Tuple[Union[str, int], ...]  # the keys and indices that lead to a value
@@ -48,7 +48,7 @@ def read_settings(
 
     `remedy` says what to do about a file of another kind. At the top, the unquoted words in `nulls` become None.
     """
-    root = read_mapping(path, remedy, max_bytes)
+    root = _compose(path, remedy, max_bytes)
     settings = Settings(path, {}, {(): root.start_mark.line + 1})
 
     def convert(node: yaml.Node, location: Location) -> Any:
@@ -62,7 +62,7 @@ def read_settings(
             entries = {}
             for key_node, value in node.value:
                 place = f"{path}, line {key_node.start_mark.line + 1}"
-                key = spell_key(scalar_text(key_node, f"{place}: a key"), location)
+                key = spell_key(_text(key_node, f"{place}: a key"), location)
                 if key in entries:
                     raise InputError(f"{place}: {key} is given twice. Keep one.")
                 settings.lines[(*location, key)] = key_node.start_mark.line + 1
@@ -70,7 +70,7 @@ def read_settings(
             return entries
         if isinstance(node, yaml.ScalarNode) and len(location) == 1 and not node.style and node.value in nulls:
             return None
-        return scalar_text(node, f"{settings.place(*location)}: {last_key(location)}")
+        return _text(node, f"{settings.place(*location)}: {last_key(location)}")
 
     settings.values.update(convert(root, ()))
     return settings
@@ -80,7 +80,7 @@ def last_key(location: Location) -> str:
     return [part for part in location if isinstance(part, str)][-1]
 
 
-def read_mapping(path: Path, remedy: str, max_bytes: int = MAX_BYTES) -> yaml.MappingNode:
+def _compose(path: Path, remedy: str, max_bytes: int) -> yaml.MappingNode:
     if path.stat().st_size > max_bytes:
         raise InputError(f"{path} is over {max_bytes >> 10:,} KiB, which is too large for settings. {remedy}")
     with path.open("rb") as raw:
@@ -95,7 +95,7 @@ def read_mapping(path: Path, remedy: str, max_bytes: int = MAX_BYTES) -> yaml.Ma
         raise InputError(f"{path} is not valid YAML or JSON: {cause}. Correct it.") from None
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path} has no `key: value` lines. {remedy}")
-    _check_growth(path, root, _MAX_GROWTH * max_bytes)
+    _check_growth(path, root, max(_MAX_GROWTH, max_bytes))
     return root
 
 
@@ -116,7 +116,7 @@ def _check_growth(path: Path, root: yaml.Node, limit: int) -> None:
             waiting += [(part, depth + 1) for pair in node.value for part in pair]
 
 
-def scalar_text(node: yaml.Node, what: str) -> str:
+def _text(node: yaml.Node, what: str) -> str:
     if not isinstance(node, yaml.ScalarNode) or "\n" in node.value.strip():
         raise InputError(f"{what} is nested, or has several lines. Give one line of text there.")
     if "\N{REPLACEMENT CHARACTER}" in node.value:
