@@ -7,6 +7,7 @@ orders. It ends when told to, or when the process that started it is gone.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import json
 import os
 import select
@@ -22,7 +23,8 @@ from perjoule.energy.sample_writer import SampleWriter
 SAMPLE, SAMPLE_AND_ANSWER, FINISH = b"s", b"a", b"f"
 READ_TIMEOUT_S = 0.5
 _MAX_UNWRITTEN_S = 0.5
-_WATCHDOG_S = 30
+_WATCHDOG_S = 16  # and then 14 more
+_LIBC = ctypes.CDLL(None)
 _MIN_SPACING_S = 0.005
 _SOCKET = 0
 
@@ -45,7 +47,7 @@ class _Sampler:
     def watch(self) -> NoReturn:
         self._start_thread()
         while True:
-            signal.alarm(_WATCHDOG_S)
+            _reset_watchdog()
             time.sleep(READ_TIMEOUT_S)
             # A forked child may keep the socket open after its parent has died.
             if os.getppid() != self._parent:
@@ -108,6 +110,17 @@ class _Sampler:
                 self._orders = _next_orders()
 
 
+def _reset_watchdog() -> None:
+    """Makes this process end unless it comes here again in time, even if a driver call holds the interpreter lock.
+
+    An alarm also falls due while a job is suspended, so only the second in a row is fatal. The first one's handler
+    must not need the lock. It is C's `alarm`, which takes the signal's number, 14, for seconds.
+    """
+    signal.alarm(_WATCHDOG_S)
+    if hasattr(_LIBC, "sysv_signal"):  # glibc's way to set a handler for one signal, after which the default is back
+        _LIBC.sysv_signal(signal.SIGALRM, _LIBC.alarm)
+
+
 def _next_orders() -> bytes:
     try:
         return os.read(_SOCKET, 2**20) or FINISH
@@ -119,9 +132,8 @@ def main(config_json: str) -> NoReturn:
     # Slurm signals every process of a step. The samples must go on until the measured one has ended.
     for ignored in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(ignored, signal.SIG_IGN)
-    # The alarm's default action ends this process even while a driver call holds the interpreter lock.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(_WATCHDOG_S)
+    _reset_watchdog()
     config = json.loads(config_json)
     opened = OpenSensors(config)
     found = {name: getattr(opened, name) for name in ("missing", "doubts", "unused")}
