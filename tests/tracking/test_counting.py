@@ -11,7 +11,7 @@ from support.commands import read_json
 from torch.utils.data import BatchSampler, DataLoader
 
 from perjoule.core.errors import InputError
-from perjoule.integrations.counting import Batching, samples_in, tokens_in
+from perjoule.integrations.counting import Batching, samples_in, tokens_in, unit_of
 
 IDS = torch.tensor([[5, 6, 0], [7, 0, 0]])
 TEXT = {"input_ids": IDS, "attention_mask": IDS != 0}
@@ -68,6 +68,11 @@ def test_tokens(batch, pad_token_id, tokens):
 )
 def test_samples(batch, batching, samples):
     assert counted(samples_in, batch, batching) == samples
+
+
+def test_a_batch_whose_ids_are_none_is_counted_in_samples():
+    batch = {"input_ids": None, "inputs_embeds": torch.zeros(4, 6, 8)}
+    assert (unit_of(batch), samples_in(batch, Batching(4))) == ("samples", 4)
 
 
 def each_update(energy):

@@ -26,7 +26,7 @@ def uncertain(why: str) -> InputError:
 
 
 def unit_of(batch: Any) -> str:
-    return TOKENS if isinstance(batch, Mapping) and "input_ids" in batch else SAMPLES
+    return TOKENS if isinstance(batch, Mapping) and batch.get("input_ids") is not None else SAMPLES
 
 
 def shares_of(on_one_batch: float, slices: int = 1) -> dict[str, float]:
