@@ -39,6 +39,14 @@ WORD = "quiteMadeUp"
         ("curl -H 'X-Api-Key: {}' -u me:{}", "curl -H 'X-Api-Key: ***' -u me:***"),
         ("git clone https://me:a@{}@example.org/x", "git clone https://***@example.org/x"),
         ("https://example.org/a?v=2&X-Amz-Signature={}&b=1", "https://example.org/a?v=2&X-Amz-Signature=***&b=1"),
+        ("env API_KEY_PROD=7{} WANDBKEY={}7 train", "env API_KEY_PROD=*** WANDBKEY=*** train"),
+        ("train --data-key 7{} --jwt {} --bmc-pass 4711", "train --data-key *** --jwt *** --bmc-pass ***"),
+        ("curl -H 'authorization: ApiKey {}' -ume:{}", "curl -H 'authorization: ApiKey ***' -ume:***"),
+        ("curl -H 'cookie: a=b; sid={}' -H 'apikey: {}'", "curl -H 'cookie: ***' -H 'apikey: ***'"),
+        ("train --set '{{lr: 3, password: {} }}'", "train --set '{lr: 3, password: *** }'"),
+        ("train --data s3://me:a/{}@example.org/x", "train --data s3://***@example.org/x"),
+        ("train --data-token {} --cache-pass {}", "train --data-token *** --cache-pass ***"),
+        ("wandb login --relogin {}", "wandb login --relogin ***"),
         ("login hf_{}{}", "login ***"),
         ("ipmitool -U admin -P {} dcmi", "ipmitool -U admin -P *** dcmi"),
         ("--energy-methods 'command:/bin/pdu 3 {}' rapl", "--energy-methods 'command:/bin/pdu ***' rapl"),
@@ -54,6 +62,8 @@ def test_a_secret_is_masked_and_the_rest_is_kept(text, shown):
         "train --tokenizer gpt2 --max-tokens 4096 --tokens_per_batch=8192 --pad-token '<pad>' --eos_token=EOS",
         "--text-key content sort_key=length use_auth_token=True --token-file /run/t --hub-token {hub_token}",
         "--use-auth-token --epochs 3 --preprocess crop https://example.org:8000/a@b?page=2 python -u a.py",
+        "--model-key llama --n_token 50257 --d-key 1024 --train-token 10B --key-size 4096 --secret-size 128",
+        "--max-tokens 300000000000 --keys query,value --user 1000:1000 docker://ubuntu:24.04@sha256:ab12",
         "sudo: a password is required; unknown token: x; joules_per_token: 0.125; node command:node is stuck",
     ],
 )
@@ -67,6 +77,15 @@ def test_no_part_of_a_secret_is_left_whatever_its_characters(noise, joined):
     argv = ["train", *([f"--hub-token={secret}"] if joined else ["--hub-token", secret]), "--lr", "3"]
     for shown in (mask(shlex.join(argv)), shlex.join(masked(argv))):
         assert WORD not in shown and shown.endswith(" --lr 3")
+
+
+def test_a_login_in_a_list_of_words_is_masked():
+    assert masked(["fetch", "--user", f"me:{WORD}"]) == ["fetch", "--user", "me:***"]
+
+
+def test_a_parameter_for_a_flag_that_only_looks_secret_is_kept():
+    record = {"spec": {"command": "train --max-tokens '{n}' --model-key '{m}'", "settings": ["n=4096", "m=llama"]}}
+    assert without_secrets(record) == record
 
 
 def test_a_parameter_that_a_command_gives_to_a_secret_flag_is_masked_everywhere():

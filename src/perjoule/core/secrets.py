@@ -15,24 +15,37 @@ _SITE_COMMANDS = ("NODE_POWER_COMMAND", "POWER_LIMIT_COMMAND")  # as keys of a s
 _DIGEST = re.compile("sha256:[0-9a-f]{64}")
 
 # A name is judged by its words. These make it a secret's wherever they stand.
-_SECRET_WORD = re.compile(r"passw(or)?d|passphrase|secret|credential|(api|access|private)key|authori[sz]ation")
+_SECRET_WORD = re.compile(r"passw(or)?d|passphrase|passcode|secret|credential|(api|access|private)key|authori[sz]ation")
 # These do so at its end, unless the word before gives them their meaning in machine learning.
-_SECRET_ENDING = re.compile(r"\w*token|key|pass|pw|pwd|auth|pat|cookie|sig|signature|webhook")
+_SECRET_ENDING = re.compile(
+    r"\w*token|key|(db|bmc|ipmi|ssh)?pass|pw|pwd|auth|pat|cookie|sig|signature|webhook|creds|bearer|jwt"
+)
 _HARMLESS_BEFORE = re.compile(
     "per|first|last|next|start|end|stop|max|min|num|pad|eos|bos|eot|eod|unk|sep|cls|mask|special|image|video|audio|"
-    "text|json|label|input|output|target|prompt|response|question|answer|content|messages?|column|field|data|metric|"
-    "sort|split|group|cache|state|forward|backward|single|multi|two"
+    "text|json|label|input|output|target|prompt|response|question|answer|content|messages?|column|field|"
+    "sort|split|forward|backward|single|multi|two|class|placeholder|initializer|low|high|opt"
 )
-_HARMLESS_ENDING = ("file", "path", "dir", "env", "stdin")  # these say where a secret is
+# A `data_key` picks an entry, but a `data_token` opens a service.
+_HARMLESS_BEFORE_KEY = re.compile("data|metric|group|cache|state|model|dataset|config|task|cond|stage|monitor")
+# Anywhere else in a name, these words make a secret of a value that looks generated, as in API_KEY_PROD=3f9a...
+_HINT = re.compile(r"\w*(token|key)s?")
+_GENERATED = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
+# A person may choose a short number as a password. No service issues one as a key or a token.
+_CHOSEN = re.compile("pass|pw|secret|credential")
+_QUANTITY = re.compile(r"\d{1,5}(\.\d+)?(e-?\d{1,2}|[kmbgt])?|\d{1,3}(_?000)+", re.IGNORECASE)
+_HARMLESS_ENDING = ("file", "path", "dir", "env", "stdin", "size", "len", "length")  # where a secret is, or how long
 _SWITCH = re.compile(r"true|false|none|null|yes|no|\d{1,3}", re.IGNORECASE)
+_LOGIN = re.compile(r"((?!\d+:)[^\s:]+:)(?!//)(.+)")  # USER:PASSWORD, and not UID:GID
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 _NAME = re.compile(
     r"""(?<![\w.-]) (?:
         (?P<assigned> -{0,2} [A-Za-z_][\w.-]* ) =
       | (?P<flag> --? [A-Za-z][\w.-]* ) (?: ['"], [ ] | [ \t]+ ) (?! ['"]? -- | [ \t] )  # also in a list's repr
-      | (?P<json> [A-Za-z_][\w.-]* ) \\? ['"] : [ ]*
-      | (?P<header> [A-Za-z]+ [-_] [\w-]+ | Authorization | Cookie ) : [ ]* (?: (?i: Bearer | Basic | token ) [ ]+ )?
+      | (?P<json> [A-Za-z_][\w.-]* ) \\? ['"] [ ]* : [ ]*
+      | (?: (?<=[{,]) | (?<=,[ ]) ) (?P<yaml> [A-Za-z_][\w.-]* ) : [ ]+ (?= [^{}]* } )
+      | (?P<header> [A-Za-z]+ [-_] [\w-]+ | (?i: Authorization | Cookie | ApiKey ) ) : [ ]*
+        (?: (?i: Bearer | Basic | token | Api-?Key | Key | Negotiate ) [ ]+ )?
     )""",
     re.VERBOSE,
 )
@@ -42,12 +55,15 @@ _QUERY_VALUE = re.compile(r"""[^\s'"&#]+""")
 _BY_FORM = [
     re.compile(pattern)
     for pattern in (
-        r"""://([^\s/'"]+)@""",
+        r"""://([^\s/'"]+)@(?!sha256:)""",  # that is an image's digest
+        r"""://([^\s/:@'"]+:(?!\d+/)[^\s@'"]+)@(?!sha256:)""",  # a password with a slash
+        r"""(?i)(?<![^'"])cookie: *([^'"]+)""",
+        r"\bwandb login +(?:--\S+ +)*(\w[\w-]{7,})",
         r"://(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]+)",
         r"\b(?:Bearer) +([\w.~+/=-]{8,})",
         r"\b((?:hf|gh[pousr]|github_pat)_[A-Za-z0-9]{20}\w*|glpat-[\w-]{20,}|sk-[\w-]*[A-Za-z0-9]{20}[\w-]*)",
         r"\b(AKIA[A-Z0-9]{16}|xox[abp]-[\w-]{10,}|eyJ[\w-]{10,}\.eyJ[\w-]+\.[\w-]+)",
-        r"""(?<!\S)(?:-u|--user)[ =]['"]?[^\s:'"]+:(?!//)([^\s'"]+)""",
+        r"""(?<!\S)(?:-u ?|--(?:proxy-)?user[ =])['"]?(?!\d+:)[^\s:'"]+:(?!//)([^\s'"]+)""",
         r"""\b(?:ipmitool\b[^\n;|]*? -P|(?:ipmi-\w+|sshpass)\b[^\n;|]*? -p) *('[^']*'|[^\s'"]+)""",
         # The arguments of a site's command: as an energy method, in a job script, and as older releases named it.
         r"""(?<=')command:[^\s']+ ((?:'"'"'|[^'])+)""",
@@ -63,21 +79,37 @@ _GIVEN = ("spec", "settings", "labels", "provenance")
 _QUOTING = ("reason", "notes", "reasons", "title")
 
 
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
 @functools.lru_cache(maxsize=4096)
-def is_secret_name(name: str) -> bool:
-    """Whether a flag, a variable or a setting with this name looks as if it held a secret."""
-    words = [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+def _may_hold_secret(name: str) -> bool:
+    """Whether some value would be a secret under this name."""
+    words = _words(name)
     if not words or words[-1] in _HARMLESS_ENDING or name == "PWD":
         return False
+    return _is_secret_name(name) or any(map(_HINT.fullmatch, words))
+
+
+def _is_secret_name(name: str) -> bool:
+    """Whether the name alone says that a flag, a variable or a setting holds a secret."""
+    words = _words(name)
     if any(map(_SECRET_WORD.search, words)):
         return True
-    harmless = len(words) > 1 and _HARMLESS_BEFORE.fullmatch(words[-2])
-    return bool(_SECRET_ENDING.fullmatch(words[-1])) and not harmless
+    before = words[-2] if len(words) > 1 else ""
+    if _HARMLESS_BEFORE.fullmatch(before) or (words[-1] == "key" and _HARMLESS_BEFORE_KEY.fullmatch(before)):
+        return False
+    return bool(_SECRET_ENDING.fullmatch(words[-1]))
 
 
 def _is_secret(name: str, value: str) -> bool:
     """A switch such as `use_auth_token=True` is none, and neither is a placeholder that stands for one."""
-    if not value or not is_secret_name(name) or _PLACEHOLDER.fullmatch(value):
+    if not value or not _may_hold_secret(name) or _PLACEHOLDER.fullmatch(value):
+        return False
+    if not _is_secret_name(name):
+        return bool(_GENERATED.search(value))
+    if _QUANTITY.fullmatch(value) and not _CHOSEN.search(name.lower()):
         return False
     return bool(_SECRET_WORD.search(name.lower())) or not _SWITCH.fullmatch(value)
 
@@ -86,7 +118,7 @@ def _named_values(text: str) -> Iterator[tuple[str, int, int]]:
     """Yields each secret-looking name in a text, with the start and the end of its value."""
     for found in _NAME.finditer(text):
         name, start = found[found.lastgroup or 0], found.end()
-        if not is_secret_name(name):
+        if not _may_hold_secret(name):
             continue
         before = text[max(0, found.start() - 1) : found.start()]
         pattern = _VALUE
@@ -147,7 +179,7 @@ def hide_arguments(text: str, argv: Sequence[str]) -> str:
 @functools.lru_cache(maxsize=4096)
 def _is_plain(name: str, text: str) -> bool:
     """Whether a value surely has no secret. Thousands of results repeat the same few values."""
-    return not (is_secret_name(name) or name.upper().endswith(_SITE_COMMANDS) or "{" in text or _secret_spans(text))
+    return not (_may_hold_secret(name) or name.upper().endswith(_SITE_COMMANDS) or "{" in text or _secret_spans(text))
 
 
 class _Masker:
@@ -184,6 +216,9 @@ class _Masker:
             program, arguments = word.split(maxsplit=1)
             self.found.add(arguments)
             return f"{program} {MASK}"
+        if before in ("-u", "--user", "--proxy-user") and (login := _LOGIN.fullmatch(word)):
+            self.found.add(login[2])
+            return login[1] + MASK
         if isinstance(before, str) and re.fullmatch(r"--?[\w.-]+", before) and not word.startswith("--"):
             return self._text(word, before)
         if assignment := re.fullmatch(r"([\w.+/-]+)=(.*)", word, re.DOTALL):
@@ -203,8 +238,9 @@ class _Masker:
             secret = text[start:end].strip("'\"")
             self.found.update([secret, secret.partition(":")[2] or secret])  # a URL's is USER:PASSWORD
         if "{" in text:
-            for _, start, end in _named_values(text):
-                self._names.update(_PLACEHOLDER.findall(text[start:end]))
+            for flag, start, end in _named_values(text):
+                if _is_secret_name(flag):
+                    self._names.update(_PLACEHOLDER.findall(text[start:end]))
         return mask(text)
 
 
