@@ -245,6 +245,7 @@ def test_as_of_serves_an_archive_as_it_was():
     assert gate("history", RUNS, "--as-of", day(3))[0] == "passed" and history(RUNS, 7) == ("failed", {"below_bar"})
     assert "overdue" in gate("history", RUNS)[1]
     assert history(store(A, *nights([1] * 3, 40_000)), 40_002)[0] == "passed" != history(A, 40_009)[0]
+    assert gate("history", RUNS, "--as-of", "9999-12-31")[1] >= {"overdue"}
     assert "later --as-of" in refusal("history", RUNS, "--as-of", "2020-01-01")
     assert "not a date" in refusal("history", RUNS, "--as-of", "31.03.2026")
 
@@ -254,8 +255,27 @@ def test_a_rehearsal_does_not_stand_in_for_the_gpu(notes):
     cpu = {"device": "cpu", "system": "CPU", "precision": "fp32", "sensor": "estimate"}
     store(RUNS, *nights([1] * 5), *repeats(0.01, 5, made=cpu, notes=notes))
     assert history(RUNS, 5) == ("undecided", {"rehearsed", "no_baseline"})
+    assert gate("compare", store(B, *repeats(1, -1)), RUNS) == ("undecided", {"rehearsed"})
+    assert check(RUNS, WITHIN, flags=["--latest"]) == ("undecided", {"rehearsed"})
+    assert choice(RUNS, "--deadline-days", 2) == ("undecided", {"rehearsed"}, None)
+    doubts = [setting["doubts"].get("tokens_per_second") for setting in report(RUNS)["settings"]]
+    assert sum(map(bool, doubts)) == 1
+    store(RUNS, *repeats(1, 6))
+    assert gate("compare", B, RUNS)[0] == check(RUNS, WITHIN)[0] == choice(RUNS, "--deadline-days", 2)[0] == "passed"
     store(A, *nights([1] * 5), *nights([0.01] * 5, made=cpu))
     assert history(A, 4)[0] == "passed"
+
+
+def test_a_later_run_that_was_asked_to_use_the_cpu_casts_no_doubt_on_a_single_visit():
+    cpu = {"device": "cpu", "system": "CPU", "precision": "fp32", "sensor": "estimate"}
+    store(RUNS, *repeats(), *repeats(0.01, 2, made=cpu))
+    assert choice(RUNS, "--deadline-days", 2)[0] == check(RUNS, WITHIN)[0] == "passed"
+
+
+def test_a_node_that_fails_for_a_reason_of_its_own_is_the_worst_of_its_check():
+    store(RUNS, *(result(f"n{number}") for number in range(5)), result("n5", 0.7, **HOST_BOUND))
+    worst = checked(RUNS, WITHIN)["checks"][0]["worst"]
+    assert worst["hosts"] == "n5" and worst["margin"] == approx(-0.27)
 
 
 def dangling_job(folder):

@@ -9,6 +9,7 @@ from perjoule.analysis.bounds import Outcome, judge_clause, missing_nodes, with_
 from perjoule.analysis.contract import Contract, check_names
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
 from perjoule.analysis.loading import Catalog
+from perjoule.analysis.rehearsals import Rehearsals
 from perjoule.analysis.reruns import retested_since, same_requests, superseded
 from perjoule.analysis.roles import altered_code, check_allowed
 from perjoule.analysis.run import StoredRun
@@ -75,6 +76,7 @@ def accept(contract: Contract, found: Catalog, latest: bool = False, allow: Coll
     code = Outcome("like runs executed the same code")
     for reason in dict.fromkeys(filter(None, (altered_code(group, allow) for group in requests))):
         code.findings.append(Finding("code_differs", UNDECIDED, reason))
+    rehearsed = list(_rehearsed(runs))
     old = superseded(requests)
     set_aside = set(map(id, old)) if latest else set()
     runs, *requests = ([run for run in group if id(run) not in set_aside] for group in (runs, *requests))
@@ -86,9 +88,17 @@ def accept(contract: Contract, found: Catalog, latest: bool = False, allow: Coll
     if hosts := missing_nodes(wanted, runs):
         reason = "untested: the contract names it, and it has no run"
         coverage.findings.append(Finding("untested", FAILED, reason, hosts=hosts, blamed=hosts))
+    coverage.findings += rehearsed
     absent = {host for outcome in (endings, coverage) for finding in outcome.findings for host in finding.blamed}
     checks = [judge_clause(clause, finished, absent) for clause in contract.clauses]
     return Acceptance(contract, checks, endings, coverage, code, runs, old, latest)
+
+
+def _rehearsed(runs: Sequence[StoredRun]) -> Iterator[Finding]:
+    rehearsals = Rehearsals(runs)
+    for workload, doubt in dict.fromkeys((run.description.workload, rehearsals.trust(run)) for run in runs):
+        if not doubt.judged:
+            yield Finding(doubt.code, UNDECIDED, f"{workload}: {doubt.reason}")
 
 
 def _failed_runs(alike: Sequence[StoredRun]) -> Iterator[Finding]:

@@ -163,7 +163,8 @@ def _judge_peers(clause: Clause, readings_of_peers: list[Reading], several_place
     peers = _Peers(clause, readings_of_peers)
     failures, too_good, passing = [], [], []
     for reading in readings_of_peers:
-        finding = _judge_figure(reading, peers, outcome) if reading.trust.judged else _judge_doubted(reading, peers)
+        judge = _judge_figure if reading.trust.judged else _judge_doubted
+        finding = judge(reading, peers, outcome)
         if not finding or finding.code == _BETTER_THAN_MEDIAN:
             passing.append(reading.run)
         if not finding:
@@ -188,12 +189,13 @@ def _about(reading: Reading, code: str, verdict: str, reason: str, margin: float
     return Finding(code, verdict, reason, "", reading.hosts, reading.device, reading.value, margin, reading.run)
 
 
-def _judge_doubted(reading: Reading, peers: _Peers) -> Finding:
+def _judge_doubted(reading: Reading, peers: _Peers, outcome: Outcome) -> Finding:
     """A doubted figure never passes. It fails where its peers show that the cause is the node's own."""
     doubt, value = reading.trust, reading.value
     if value is not None and (faults := peers.faults(value)):
         bound = min(faults, key=lambda each: each.margin(value))
         if doubt.is_own_fault(-bound.margin(value)):
+            outcome.judged.append(Judged(reading, bound, bound.margin(value)))
             reason = f"{_breach(bound, value)}, and {doubt.reason}"
             return _about(reading, doubt.code, FAILED, reason, bound.margin(value))
     return _about(reading, doubt.code, UNDECIDED, doubt.reason)

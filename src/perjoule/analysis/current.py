@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from perjoule.analysis.rehearsals import Rehearsals
 from perjoule.analysis.repeats import RunGroup, labelled
 from perjoule.analysis.roles import UNASKED, group_by
 from perjoule.analysis.run import StoredRun
@@ -17,12 +18,14 @@ _MOST_CHANGES = 8
 
 def current_settings(runs: Iterable[StoredRun]) -> list[RunGroup]:
     """Groups the finished runs into settings, none of whose means spans a step or a drift."""
-    settings = []
-    for peers in group_by((run for run in runs if run.status == OK), UNASKED):
+    finished = [run for run in runs if run.status == OK]
+    settings, rehearsals = [], Rehearsals(finished)
+    for peers in group_by(finished, UNASKED):
         variants = group_by(peers)
         for variant in variants:
             setting = _latest_stretch(variant)
             setting.replaced = len(variants) > 1 and _is_replaced(variant, peers)
+            setting.standing = rehearsals.trust(variant[0])
             settings.append(setting)
     return labelled(settings)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from perjoule.analysis.description import printable
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, Gate, check_bar, merged
 from perjoule.analysis.loading import Catalog
+from perjoule.analysis.rehearsals import Rehearsals
 from perjoule.analysis.repeats import check_metric_words
 from perjoule.analysis.reruns import retested_since
 from perjoule.analysis.roles import altered_code, check_allowed, could_be
@@ -20,7 +21,6 @@ from perjoule.analysis.sessions import date_of, sessions
 from perjoule.analysis.timeline import Point, Timeline, Track, timelines
 from perjoule.analysis.trust import has_sensor
 from perjoule.core.errors import InputError
-from perjoule.core.platforms import CPU
 from perjoule.core.run_folder import COMPILED, OK, UNTESTED
 from perjoule.core.statistics import RISK, chance_of_at_least
 
@@ -61,8 +61,9 @@ def history(
         raise InputError(printable(f"there is no finished run with a date. {why[0]}"))
     tracks = _tracks(lines, words)
     now = as_of or datetime.now(timezone.utc)
+    rehearsals = Rehearsals(runs)
     for line in tracks:
-        silences += _silences(line, lines, now)
+        silences += _silences(line, rehearsals, now)
     remarks = []
     if lost:
         remarks.append(f"Runs that did not finish, and are left out: {len(lost)}.")
@@ -110,12 +111,11 @@ def _was_attempted(track: Track) -> bool:
     return track.metric in (work.rate, work.efficiency) or any(track.metric.key in r.metrics for r in track.line.runs)
 
 
-def _silences(line: Timeline, lines: Sequence[Timeline], now: datetime) -> Iterator[Finding]:
+def _silences(line: Timeline, rehearsals: Rehearsals, now: datetime) -> Iterator[Finding]:
     """Yields a finding if a setting, or one of its nodes, has stopped running."""
     last = date_of(line.sessions[-1][-1])
-    if rehearsal := next((other for other in lines if _takes_the_place(other, line)), None):
-        reason = f"since {line.day(-1)} it has run only on the CPU, as {rehearsal.name}. See why the job finds no GPU"
-        yield Finding("rehearsed", UNDECIDED, reason, line.name)
+    if not (doubt := rehearsals.trust(line.runs[-1])).judged:
+        yield Finding(doubt.code, UNDECIDED, doubt.reason, line.name)
     remedy = "Run it again, move its runs away, or for an archive give --as-of"
     if now - last > _longest_pause(line.gaps):
         yield Finding("overdue", UNDECIDED, f"it has not run since {line.day(-1)}. {remedy}", line.name)
@@ -136,16 +136,6 @@ def _longest_pause(gaps: Sequence[timedelta]) -> timedelta:
     usual = ordered[(len(gaps) - 1) // 2]
     recurring = ordered[-max(2, len(gaps) // 10) :][0]  # at least twice, and one pause in ten
     return max(_LEAST_WAIT, _RHYTHMS * usual, 1.2 * recurring)
-
-
-def _takes_the_place(other: Timeline, line: Timeline) -> bool:
-    """Whether a benchmark for accelerators has gone on without them, as it does on a node that has lost its driver."""
-    old, new = line.runs[-1], other.runs[-1]
-    if old.traits.get("device") == CPU.name or new.traits.get("device") != CPU.name:
-        return False
-    if (old.set_name, old.description.workload) != (new.set_name, new.description.workload):
-        return False
-    return date_of(new if new.is_rehearsal else other.runs[0]) > date_of(old) + _DAY / 24
 
 
 def _altered(line: Timeline, tracks: Sequence[Track], allow: Collection[str]) -> Iterator[Finding]:

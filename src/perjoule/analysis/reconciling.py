@@ -82,7 +82,7 @@ def with_one_name_for_each_device(runs: Sequence[StoredRun]) -> list[StoredRun]:
 def with_checked_dates(runs: Sequence[StoredRun], as_of: datetime | None = None) -> list[StoredRun]:
     """Marks the runs that are dated in the future, or out of the order in which JUBE numbered them."""
     now = max(datetime.now(timezone.utc), as_of or _LONG_AGO)
-    wrong = {run.folder: "lies in the future" for run in runs if run.date and run.date > now + _CLOCKS}
+    wrong = {run.folder: "lies in the future" for run in runs if run.date and run.date - now > _CLOCKS}
     numbered = [run for run in runs if run.date and run.origin and run.folder not in wrong]
     if len({run.origin for run in numbered}) > 1:
         # A queue may let another request go first, so only those for the same, in one queue, are in order.

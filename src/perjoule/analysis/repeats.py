@@ -54,6 +54,7 @@ class RunGroup:
     earlier: list[StoredRun] = field(default_factory=list)  # its runs from before the latest stable stretch
     changes: list[str] = field(default_factory=list)  # the steps and drifts that lie between those and these
     replaced: bool = False  # the machine has since run the same with other code, or in other circumstances
+    standing: Trust = JUDGED  # why its runs, however sound, no longer speak for the machine
     metered: list[StoredRun] = field(init=False)  # the runs whose energy is averaged
     fingerprint: frozenset[tuple[str, Any]] = field(init=False)
     _trusted: dict[Metric, Trust] = field(init=False, default_factory=dict)
@@ -214,6 +215,8 @@ class RunGroup:
     def _trust(self, metric: Metric) -> Trust:
         if self.replaced:
             return Trust("replaced", "the machine has since run the same with other code or in other circumstances")
+        if not self.standing.judged:
+            return self.standing
         doubts = [doubt for run in self.runs if not (doubt := trust(run, metric)).judged]
         if doubts:
             doubt = max(doubts, key=lambda each: each.excuse)
