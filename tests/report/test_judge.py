@@ -272,6 +272,26 @@ def test_a_later_run_that_was_asked_to_use_the_cpu_casts_no_doubt_on_a_single_vi
     assert choice(RUNS, "--deadline-days", 2)[0] == check(RUNS, WITHIN)[0] == "passed"
 
 
+def test_a_rerun_on_one_sound_node_does_not_clear_the_doubtful_nodes():
+    store(A, *repeats())
+    store_as_jube(B, *(result(f"n{number}") for number in range(4)), result("n4", 0.6, **HOST_BOUND))
+    store_as_jube(B, result("n0", night=1))
+    verdict, codes = gate("compare", A, B)
+    assert verdict != "passed" and codes == {"host_bound"}
+    store_as_jube(B, result("n4", night=2))
+    assert gate("compare", A, B)[0] == "passed"
+
+
+def test_the_runs_from_before_an_upgrade_neither_pass_nor_plan():
+    def on(version, records):
+        return [{**record, "labels": {**record["labels"], "system_version": version}} for record in records]
+
+    store(A, *on("spring", repeats()))
+    store(B, *on("spring", nights([1] * 2, 1)), *on("autumn", nights([0.7] * 2, 3)))
+    assert gate("compare", A, B) == ("failed", {"below_bar"})
+    assert choice(B, "--deadline-days", 0.13)[:2] == ("failed", {"beyond_limits"})
+
+
 def test_a_node_that_fails_for_a_reason_of_its_own_is_the_worst_of_its_check():
     store(RUNS, *(result(f"n{number}") for number in range(5)), result("n5", 0.7, **HOST_BOUND))
     worst = checked(RUNS, WITHIN)["checks"][0]["worst"]

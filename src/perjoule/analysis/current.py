@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from perjoule.analysis.rehearsals import Rehearsals
 from perjoule.analysis.repeats import RunGroup, labelled
-from perjoule.analysis.roles import UNASKED, group_by
+from perjoule.analysis.roles import UNASKED, Role, group_by
 from perjoule.analysis.run import StoredRun
 from perjoule.analysis.sessions import HALF_DAY, date_of, sessions
 from perjoule.analysis.timeline import LEAST_CHANGE, STEP, Change, Timeline
@@ -20,7 +21,7 @@ def current_settings(runs: Iterable[StoredRun]) -> list[RunGroup]:
     """Groups the finished runs into settings, none of whose means spans a step or a drift."""
     finished = [run for run in runs if run.status == OK]
     settings, rehearsals = [], Rehearsals(finished)
-    for peers in group_by(finished, UNASKED):
+    for peers in group_by(finished, UNASKED | Role.UPGRADE):
         variants = group_by(peers)
         for variant in variants:
             setting = _latest_stretch(variant)
@@ -45,10 +46,18 @@ def _latest_stretch(runs: list[StoredRun]) -> RunGroup:
             )
             if not track.line.place or len(earlier) > count:
                 changes.append(f"{track.title} {track.line.movement(change)}")
-    # Last month's doubtful run has been repeated since, on its own nodes or on others.
+    # Last month's doubtful run has been repeated since, on its own nodes or on others. But a few runs elsewhere do
+    # not stand in for a run on each node.
     sound = [metric for metric in whole.judged if all(trust(run, metric).judged for run in dated[-1])]
-    for session in dated[:-1]:
-        earlier.update((id(run), run) for run in session if not all(trust(run, metric).judged for metric in sound))
+    later_places: set[tuple[str, ...]] = set()
+    later_runs = 0
+    for session, following in reversed(list(pairwise(dated))):
+        later_places.update(run.place for run in following)
+        later_runs += len(following)
+        as_many = later_runs >= len({run.place for run in session})
+        for run in session:
+            if (as_many or run.place in later_places) and not all(trust(run, metric).judged for metric in sound):
+                earlier[id(run)] = run
     kept = [run for run in runs if id(run) not in earlier]
     return RunGroup(kept, earlier=[run for run in runs if id(run) in earlier], changes=changes[:_MOST_CHANGES])
 

@@ -20,6 +20,7 @@ class Role(Flag):
     SIZE = auto()  # it grows with the devices, in a scaling series
     MEASURING = auto()  # a run that was too short, or badly measured, is repeated with another value
     SWITCH = auto()  # changed for good, it is an event in a machine's life
+    UPGRADE = auto()  # a switch that a user cannot turn back, so its earlier value is no longer on offer
     FOUND = auto()  # only the job finds it out, so a job that never started lacks it
     CIRCUMSTANCE = auto()  # a node does it to a run, unasked. A faulty node must not leave its peers by it.
     CODE = auto()  # what the job executed
@@ -32,6 +33,7 @@ _NAMES = {
         *("energy_methods", "energy_interval"),
     ),
     Role.SWITCH: ("power_limit", "system_version", "compile", "cuda_graphs"),
+    Role.UPGRADE: ("system_version",),
     Role.FOUND: ("precision", "system", "system_version", "device_name", "nodes", "ranks", "data"),
     Role.CIRCUMSTANCE: ("enforced_limit_w", "limit_not_held", "fast_paths", "threads", "watts_per_core"),
     Role.CODE: ("code_digest", "script", "script_digest"),
