@@ -47,6 +47,7 @@ WORD = "quiteMadeUp"
         ("train --data s3://me:a/{}@example.org/x", "train --data s3://***@example.org/x"),
         ("train --data-token {} --cache-pass {}", "train --data-token *** --cache-pass ***"),
         ("wandb login --relogin {}", "wandb login --relogin ***"),
+        ("docker login -u me -p {} hub && mysql -p{} db", "docker login -u me -p *** hub && mysql -p*** db"),
         ("login hf_{}{}", "login ***"),
         ("ipmitool -U admin -P {} dcmi", "ipmitool -U admin -P *** dcmi"),
         ("--energy-methods 'command:/bin/pdu 3 {}' rapl", "--energy-methods 'command:/bin/pdu ***' rapl"),

@@ -22,13 +22,13 @@ def trace(train=TRAIN, power=POWER):
 
 
 def test_a_last_row_cut_anywhere_is_left_out_and_named():
-    for lost in range(1, 17):
+    for lost in range(2, 17):
         found = trace(train=TRAIN[:-lost])
         assert found.runs[JOB][0.5][8] == [25] and "summary_train.csv, line 3" in found.left_out(JOB)
     for lost in range(2, 26):
         found = trace(power=POWER[:-lost])
         assert list(found.profiles[JOB][8]) == [100] and "summary_power_g.csv, line 3" in found.left_out(JOB)
-    assert trace(power=POWER[:-1]) == trace()
+    assert trace(power=POWER[:-1]) == trace(train=TRAIN[:-1]) == trace()
 
 
 def test_a_row_above_the_header_is_no_title():

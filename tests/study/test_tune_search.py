@@ -218,7 +218,8 @@ def test_the_model_never_counts_more_for_more_recomputation_or_sharding(size, pr
 
 def test_sharding_does_not_hide_the_activations():
     spec = begin("auto", replace(GPUS, model="175B", global_batch_size=1024), 512).space.spec(Setting(1, 1, 3, 2))
-    assert peak_bytes(spec, 512) > 96 * 2 * 2048 * 12288 * 2 * 16 * 0.99
+    kept = 2 + 3 + 1 + 4  # widths: the stream twice, the queries, keys and values, their mix, and the MLP's input
+    assert peak_bytes(spec, 512) > 96 * 2 * 2048 * 12288 * 2 * kept
 
 
 A, B, C = (Setting(batch_size=size) for size in (1, 2, 4))

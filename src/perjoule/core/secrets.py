@@ -65,6 +65,7 @@ _BY_FORM = [
         r"\b(AKIA[A-Z0-9]{16}|xox[abp]-[\w-]{10,}|eyJ[\w-]{10,}\.eyJ[\w-]+\.[\w-]+)",
         r"""(?<!\S)(?:-u ?|--(?:proxy-)?user[ =])['"]?(?!\d+:)[^\s:'"]+:(?!//)([^\s'"]+)""",
         r"""\b(?:ipmitool\b[^\n;|]*? -P|(?:ipmi-\w+|sshpass)\b[^\n;|]*? -p) *('[^']*'|[^\s'"]+)""",
+        r"""\b(?:mysql\w*|(?:docker|podman|registry|remote) login)\b[^\n;|]*? -p *('[^']*'|[^\s'"]+)""",
         # The arguments of a site's command: as an energy method, in a job script, and as older releases named it.
         r"""(?<=')command:[^\s']+ ((?:'"'"'|[^'])+)""",
         r"""(?<=")command:[^\s"]+ ([^"]+)""",

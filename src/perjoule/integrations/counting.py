@@ -12,6 +12,9 @@ from perjoule.core.errors import InputError
 TOKENS, SAMPLES = "tokens", "samples"
 _PADDING_MASK = re.compile(r"(pad|att|input|src).*mask|^mask$")
 
+# Ids that only describe the tokens of input_ids, or are their targets.
+_BESIDE_TOKENS = re.compile(r"(decoder_)?input_ids|.*(position|type|segment|label|target|document|seq|word)_ids")
+
 
 class Batching(NamedTuple):
     """What the framework says of its batches."""
@@ -19,6 +22,7 @@ class Batching(NamedTuple):
     size: int | None = None  # the samples in a full one
     stacked: bool = False  # by torch's default collator, which gives every tensor a row for each sample
     pad_token_id: int | None = None
+    combined: bool = False  # from several loaders
 
 
 def uncertain(why: str) -> InputError:
@@ -51,12 +55,27 @@ def _has_rows(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.dim() > 0
 
 
+def _may_be_other_tokens(name: str, value: Any) -> bool:
+    if _BESIDE_TOKENS.fullmatch(name):
+        return False
+    return "input_ids" in name or (name.endswith("_ids") and isinstance(value, torch.Tensor) and value.dim() > 1)
+
+
+def check_masks(batch: Any) -> None:
+    """Refuse an additive mask, in which 0 marks the real tokens. It waits for the device, so it is for one batch."""
+    for part in _nested(batch):
+        mask = part.get("attention_mask") if isinstance(part, Mapping) else None
+        if isinstance(mask, torch.Tensor) and mask.numel() and mask.max() <= 0:
+            raise uncertain("attention_mask marks no token with a positive number")
+
+
 def tokens_in(batch: Any, batching: Batching) -> Any:
     """The tokens that are not padding. They stay a tensor on the device, so that nothing waits for it."""
     mappings = [part for part in _nested(batch) if isinstance(part, Mapping)]
-    for name in (name for mapping in mappings for name in mapping):
-        if "input_ids" in str(name) and name not in ("input_ids", "decoder_input_ids"):
-            raise uncertain(f"the batch has {name}, which the model may or may not be given")
+    for mapping in mappings:
+        for name, value in mapping.items():
+            if _may_be_other_tokens(str(name), value):
+                raise uncertain(f"the batch has {name}, which the model may or may not be given")
     encodings = [mapping for mapping in mappings if "input_ids" in mapping]
     if not encodings:
         alone, *others = _parts(batch) or [batch]
@@ -84,6 +103,8 @@ def _real_tokens(encoding: Mapping[str, Any], pad_token_id: int | None) -> Any:
 
 def samples_in(batch: Any, batching: Batching) -> int:
     """The batch's rows. Unless the default collator made them, the caller must see that they match `batching.size`."""
+    if batching.combined:
+        raise uncertain("the batch comes from several loaders")
     if batching.stacked:
         tensors = [part for part in _nested(batch) if _has_rows(part)]
     elif isinstance(batch, Mapping) and _has_rows(batch.get("input_ids")):

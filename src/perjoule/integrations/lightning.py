@@ -10,7 +10,7 @@ import sys
 from typing import Any, Mapping
 
 from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils.data import default_collate
+from torch.utils.data import DataLoader, default_collate
 
 from perjoule.integrations.counting import Batching, shares_of, uncertain
 from perjoule.integrations.model_identity import model_settings
@@ -26,6 +26,9 @@ _BATCH_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
 
 
 def _batching(loader: Any, module: Any) -> Batching:
+    loaders = list(loader.values()) if isinstance(loader, Mapping) else loader
+    if isinstance(loaders, (list, tuple)) and sum(isinstance(each, DataLoader) for each in loaders) > 1:
+        return Batching(combined=True)
     sampler = getattr(loader, "batch_sampler", None)
     size = getattr(loader, "batch_size", None) or getattr(sampler, "batch_size", None)
     # A module's or a data module's own hooks may reshape what the collator made.

@@ -12,7 +12,16 @@ from typing import Any, Callable, TypeVar, cast
 
 from perjoule.core.errors import InputError, suggest
 from perjoule.core.log import log
-from perjoule.integrations.counting import SAMPLES, TOKENS, Batching, samples_in, tokens_in, uncertain, unit_of
+from perjoule.integrations.counting import (
+    SAMPLES,
+    TOKENS,
+    Batching,
+    check_masks,
+    samples_in,
+    tokens_in,
+    uncertain,
+    unit_of,
+)
 from perjoule.tracking.options import Options
 from perjoule.tracking.progress import Progress
 from perjoule.tracking.run import Run
@@ -94,7 +103,7 @@ class TrackedUpdates:
         if self._pad_token_id is not None:
             batching = batching._replace(pad_token_id=self._pad_token_id)
         self._unit, self._shares, self._batching = self._asked_unit, shares, batching
-        self._most_rows = 0
+        self._most_rows, self._masks_checked = 0, False
         self._work: Any = None
         self._loss: Any = None
         self._undo = contextlib.ExitStack()
@@ -151,6 +160,9 @@ class TrackedUpdates:
                 raise InputError(f"count returned a {type(work).__name__}. Have it return a number or a tensor")
         elif self._unit == TOKENS:
             work = tokens_in(batch, self._batching)
+            if not self._masks_checked:
+                check_masks(batch)
+                self._masks_checked = True
         else:
             work = samples_in(batch, self._batching)
             self._most_rows = max(self._most_rows, work)
