@@ -44,14 +44,25 @@ def test_the_page_stands_alone(benchmark, chromium, viewport):
     assert (complaints, requests) == ([], [])
     assert page.evaluate("document.documentElement.scrollWidth") == viewport["width"]
     drawn = page.evaluate("[...document.images].filter(image => image.naturalWidth).map(image => image.alt)")
+    # Such short windows have poor energy, which gets no place on a Pareto front.
     assert [title.split(".")[0].split(":")[0] for title in drawn] == [
-        *("Throughput", "Energy efficiency", "Pareto front of time and energy", "Energy by phase"),
+        *("Throughput", "Energy efficiency", "Energy by phase"),
         *["Power over time"] * 2,
     ]
     best = max(read_json(path)["metrics"]["tokens_per_second"] for path in benchmark.glob("*/*/work/result.json"))
     answer = page.locator(".figure b").first
     assert float(answer.inner_text().replace(",", "")) == pytest.approx(best, rel=0.006)
     assert answer.bounding_box()["y"] < viewport["height"]
+    assert "Cannot be judged" in page.inner_text("body") and "power-hungry" not in page.inner_text("body")
+
+
+def test_energy_that_can_be_judged_gets_a_pareto_front_and_shows_a_hungry_device(chromium):
+    for batch_size in (1, 2):
+        make_run(Path(f"runs/{batch_size}"), watts=[300, 300, 380, 300], ranks=4, batch_size=batch_size)
+    perjoule("report", "runs")
+    page, _, _ = browser.visit(chromium, Path("report.html"), browser.WIDE)
+    drawn = page.evaluate("[...document.images].filter(image => image.naturalWidth).map(image => image.alt)")
+    assert any(title.startswith("Pareto front of time and energy") for title in drawn)
     assert "power-hungry" in page.inner_text("#problems")
 
 
@@ -79,8 +90,10 @@ def test_a_contracts_page_opens_with_the_verdict_and_draws_nodes_and_dates(chrom
     assert page.inner_text(".verdict") == "FAILED" and page.locator(".verdict").bounding_box()["y"] < 400
     drawn = page.evaluate("[...document.images].filter(image => image.naturalWidth).map(image => image.alt)")
     titles = [text.split(".")[0] for text in drawn]
-    assert titles[:4] == ["Tokens/s of 3 nodes", "Tokens/Wh of 3 nodes", "Tokens/s over time", "Tokens/Wh over time"]
-    assert "<i>n3" in page.inner_text("#nodes") and "mean spans a change" in page.inner_text(".card")
+    assert titles[:2] == ["Tokens/s of 3 nodes", "Tokens/Wh of 3 nodes"]
+    assert titles[2:4] == ["Tokens/s on <i>n3 over time", "Tokens/Wh on <i>n3 over time"]
+    assert "<i>n3" in page.inner_text("#nodes")
+    assert "Runs from before Tokens/s on <i>n3 stepped down" in page.inner_text(".card")
 
 
 def test_users_text_stays_text_in_the_page(chromium):
