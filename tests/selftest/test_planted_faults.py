@@ -12,6 +12,7 @@ import pytest
 import torch
 from support.energy import write_journal
 from support.selftest import selftest
+from torch._dynamo.utils import counters
 
 from perjoule.energy.channel import Channel
 from perjoule.energy.journal import read_journal
@@ -113,7 +114,16 @@ def _no_compiler(function, **_):
     ids=["sound", "wrong", "missing"],
 )
 def test_a_compiler(monkeypatch, compiler, word, said):
-    monkeypatch.setattr(torch, "compile", compiler)
+    def counted(function, **options):
+        compiled = compiler(function, **options)
+
+        def call(*given):
+            counters["stats"]["unique_graphs"] = max(1, counters["stats"]["unique_graphs"])  # as dynamo's graph would
+            return compiled(*given)
+
+        return call
+
+    monkeypatch.setattr(torch, "compile", counted)
     report = selftest("fast path resnet compile", compile_on_cpu=True)
     assert words(report) == [word] and said in "".join(report.lines())
 

@@ -161,6 +161,8 @@ class Auto(Algorithm):
                 yield self._step([alike]), "another tensor degree, at the best micro batch so far"
         # What a higher stage saves may pay only together with a larger micro batch or less recomputation.
         yield self._step([layout]), "a better guess for the same degrees"
+        larger = [family for family in layout if family.batch_size > leader.batch_size]
+        yield self._step([larger]), "a higher micro batch, at the stage that makes room for it"
 
     def _along(self, line: list[list[Setting]], start: Setting, what: str) -> Iterator[tuple[Setting | None, str]]:
         at = next(place for place, group in enumerate(line) if start.family in group)
