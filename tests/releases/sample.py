@@ -36,7 +36,7 @@ def pack(made, checkout, target, manifest):
         if path.is_symlink():
             links[str(path.relative_to(made))] = os.readlink(path)
             path.unlink()
-    shutil.copytree(made, target / "files", ignore=shutil.ignore_patterns("__pycache__", *JUBE_LOGS))
+    shutil.copytree(made, target / "files", ignore=shutil.ignore_patterns("__pycache__", "selftest_text", *JUBE_LOGS))
     manifest = {**manifest, "copies_of_the_code": copies, "links": dict(sorted(links.items()))}
     (target / "manifest.json").write_text(json.dumps(manifest, indent=1) + "\n")
     _rewrite(target, {str(made): "@SAMPLE@", sys.executable: "@PYTHON@", str(checkout): "@CHECKOUT@"})

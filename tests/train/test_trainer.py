@@ -58,7 +58,8 @@ def test_run_length(tmp_path, flags, check):
 @pytest.mark.slow
 def test_the_loss_falls_on_openwebtext(test_data, tmp_path):
     data = ("--dataset", "mmap", "--input-files", test_data / "megatron/meg-gpt2-openwebtext_text_document")
-    train(tmp_path / "run", *data, "--max-len", 64, "--batch-size", 2, "--steps", 40, "--learning-rate", 0.003)
+    # At a higher rate the loss has spikes, in plain fp32 too, and rounding decides where.
+    train(tmp_path / "run", *data, "--max-len", 64, "--batch-size", 2, "--steps", 40, "--learning-rate", 0.002)
     curve = losses(tmp_path / "run")
     assert curve[0] == approx(10.8, abs=0.1) and max(curve[-5:]) < 9
 
