@@ -1,6 +1,6 @@
 """Throughput and energy of language-model training."""
 
-__version__ = "0.1.0"
+from perjoule.core.version import __version__ as __version__
 
 TYPE_CHECKING = False  # every sampler imports this package, and even `typing` would slow it
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from torch._dynamo.utils import counters
 from perjoule.energy.channel import Channel
 from perjoule.energy.journal import read_journal
 from perjoule.selftest import energy_checks, training_checks
-from perjoule.selftest.declaration import IDLE, TOGETHER, Trial
-from perjoule.selftest.outcome import Outcome
+from perjoule.selftest.declaration import IDLE, TOGETHER, SelftestTrial
+from perjoule.selftest.outcome import TrialOutcome
 from perjoule.selftest.runner import Runner
 from perjoule.train import fast_paths
 from perjoule.train.backends import pytorch
@@ -131,7 +131,7 @@ def test_a_compiler(monkeypatch, compiler, word, said):
 def outcome(records=(), losses=(2.0, 1.0), rate=1.0, **result):
     result = {"spec": {"precision": "bf16"}, "fast_paths": [], "fast_paths_lost": {}, **result}
     result.update(description={"rate": "rate"}, metrics={"rate": rate})
-    return Outcome(None, None, "ok", None, records or [{"losses": losses}], result)
+    return TrialOutcome(None, None, "ok", None, records or [{"losses": losses}], result)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_cuda_graphs_are_advised_only_if_they_are_right_and_faster(on, tiny, wor
     [("fp8", "NVIDIA A100-SXM4-40GB", True), ("fp8", "NVIDIA H100 80GB HBM3", False), (None, "Tesla T4", False)],
 )
 def test_only_a_gpu_without_fp8_is_excused_from_it(precision, gpu, excused):
-    failed = outcome()._replace(status="failed", trial=Trial("with", "training", {"precision": precision}))
+    failed = outcome()._replace(status="failed", trial=SelftestTrial("with", "training", {"precision": precision}))
     assert training_checks.cannot_compare(failed, outcome(devices=[{"name": gpu}])) == excused
 
 

@@ -13,7 +13,7 @@ from support.in_process import perjoule, refusal
 from perjoule.core.study_record import read_study
 from perjoule.policy.batch_size import BatchSizeSearch
 from perjoule.results.steadiness import Throughput
-from perjoule.study.recur.live import Metering, SeriesEntry
+from perjoule.study.recur.live import CostBasis, SeriesEntry
 from perjoule.study.recur.loop import POLICIES, REACHED, CostRecord, SeriesTrial, TrialRequest, recur
 from perjoule.study.recur.summary import live_study
 
@@ -232,5 +232,5 @@ def test_a_real_series_over_capriccio_is_killed_and_resumes(tmp_path):
 
 def test_a_series_chart_names_its_measured_energy_source():
     trial = SeriesTrial(TrialRequest(1, 1, 32, 1e9), CostRecord(REACHED, 2, 900.0, 10.0, 950.0, 100.0))
-    entry = SeriesEntry(trial, Metering("pynvml:gpu", 100.0), "good", Throughput.of(None))
+    entry = SeriesEntry(trial, CostBasis("pynvml:gpu", 100.0), "good", Throughput.of(None))
     assert "Cost (J, pynvml:gpu)" in repr(live_study([entry], 1, "a policy", 32, 32).charts)

@@ -13,7 +13,7 @@ from support.in_process import perjoule, refusal
 from support.server import served
 
 from perjoule.core.study_record import read_study
-from perjoule.prepare import zeus_traces
+from perjoule.data import zeus_traces
 
 RUN_SINGLE = ROOT / "benchmarks/trace_driven/run_single.py"
 TRAIN = """dataset,network,batch_size,optimizer,learning_rate,run,target_metric,target_epoch

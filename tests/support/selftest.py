@@ -11,9 +11,9 @@ from perjoule.cli import train
 from perjoule.core.files import read_record, write_record
 from perjoule.core.ranks import Rank
 from perjoule.core.run_folder import RunFolder
-from perjoule.selftest.declaration import Plan
+from perjoule.selftest.declaration import SelftestPlan
 from perjoule.selftest.plan import make_plan
-from perjoule.selftest.report import Report
+from perjoule.selftest.report import SelftestReport
 from perjoule.selftest.runner import Runner
 from perjoule.selftest.text import write_data
 from perjoule.suite.benchmarks import SELFTEST, SHIPPED
@@ -35,7 +35,7 @@ def selftest(*names, ranks=1, env=None, own=lambda rank: {}, seconds=600, **sett
     spec, plan = planned(ranks, **{"workloads": named or ("resnet",), **settings})
     checks = [check for check in plan.checks if check.name in names]
     assert len(checks) == len(names)
-    plan = Plan([trial for trial in plan.trials if any(trial.name in check.trials for check in checks)], checks)
+    plan = SelftestPlan([trial for trial in plan.trials if any(trial.name in check.trials for check in checks)], checks)
     folder = RunFolder(Path(tempfile.mkdtemp(dir=".")).absolute())
     job = {"spec": asdict(spec), "world": ranks, "selftest": plan, "labels": {}, "error_log": "job.err"}
     write_record(folder.job, "job", {**job, "provenance": {"image": None, "commit": None}})
@@ -53,7 +53,7 @@ def selftest(*names, ranks=1, env=None, own=lambda rank: {}, seconds=600, **sett
     for process in processes:
         process.join()
     folder.end(f"exit {max(abs(process.exitcode) for process in processes)}")
-    return Report(folder)
+    return SelftestReport(folder)
 
 
 def printed(output):

@@ -10,7 +10,7 @@ from support import tools
 from support.commands import COMBINER, ROOT, losses, read_json, run, train, train_ranks
 
 from perjoule.core.accelerators import peak_tflops, system_of
-from perjoule.prepare.corpus import default_corpus
+from perjoule.data.corpus import default_corpus
 from perjoule.train.backends.ipu_chip import chip_name
 
 WORK = ("--max-len", 8, "--device-iterations", 2, "--steps", 3, "--warmup-steps", 0, "--precision", "fp32")
@@ -193,7 +193,7 @@ def test_every_job_side_module_imports_on_python_38(python38, ipus):
     # These need a newer torch or a GPU's library, and are imported only where they are used.
     later = ("sharding", "decoder.parallel", "sensors.nvml", "sensors.amd", "sensors.amd_cards", "limit_guard")
     later += ("core.schema",)  # no job reads a file of settings
-    names += ["perjoule.zeus", "perjoule.prepare.models"]
+    names += ["perjoule.zeus", "perjoule.data.models"]
     code = "\n".join(f"import {name}" for name in names if not name.endswith(later))
     run(python38, "-c", code, env={"PYTHONPATH": f"{ROOT / 'src'}:{ipus['PYTHONPATH']}"})
     run(

@@ -11,8 +11,8 @@ from support.commands import TRAINER, losses, processes_naming, read_json, refus
 from support.trainer import refused_in_process
 
 from perjoule.core.accelerators import peak_tflops, system_of
-from perjoule.core.tokens import write_tokens
-from perjoule.prepare.corpus import default_corpus
+from perjoule.data.corpus import default_corpus
+from perjoule.data.tokens import write_tokens
 from perjoule.train.backends.devices import cpu_has_bf16
 
 TINY = (sys.executable, TRAINER, "--model", "tiny", "--max-len", 16)

@@ -18,7 +18,7 @@ from perjoule.analysis.reruns import retested_since
 from perjoule.analysis.roles import altered_code, check_allowed, could_be
 from perjoule.analysis.run import StoredRun
 from perjoule.analysis.sessions import date_of, sessions
-from perjoule.analysis.timeline import Point, Timeline, Track, timelines
+from perjoule.analysis.timeline import MetricSeries, Point, Timeline, timelines
 from perjoule.analysis.trust import has_sensor
 from perjoule.core.errors import InputError
 from perjoule.core.run_folder import COMPILED, OK, UNTESTED
@@ -35,7 +35,7 @@ _OFTEN_SESSIONS = 4
 
 
 class History(NamedTuple):
-    tracks: dict[Timeline, list[Track]]  # of each setting
+    tracks: dict[Timeline, list[MetricSeries]]  # of each setting
     remarks: list[str]
     gate: Gate | None
     chosen: bool  # whether the user chose the metrics
@@ -80,12 +80,12 @@ def history(
     return History(tracks, remarks, Gate(bar, merged(findings)), bool(words))
 
 
-def is_judged(track: Track, chosen: bool) -> bool:
+def is_judged(track: MetricSeries, chosen: bool) -> bool:
     """Whether a metric counts in the verdict. A machine without a power sensor is still watched for its speed."""
     return chosen or not track.metric.needs_energy or any(map(has_sensor, track.line.runs))
 
 
-def subject(track: Track) -> str:
+def subject(track: MetricSeries) -> str:
     return f"{track.metric.title} of {track.line.name}"
 
 
@@ -95,7 +95,7 @@ def _without_date(run: StoredRun) -> Finding:
     return Finding("undated", UNDECIDED, f"{run.folder} has no date. Copy its rank records too", run=run)
 
 
-def _tracks(lines: Sequence[Timeline], words: Collection[str]) -> dict[Timeline, list[Track]]:
+def _tracks(lines: Sequence[Timeline], words: Collection[str]) -> dict[Timeline, list[MetricSeries]]:
     if not words:
         # A metric that no run has, such as the time to a target that none was given, is not followed.
         return {line: [track for track in line.tracks() if _was_attempted(track)] for line in lines}
@@ -106,7 +106,7 @@ def _tracks(lines: Sequence[Timeline], words: Collection[str]) -> dict[Timeline,
     return tracks
 
 
-def _was_attempted(track: Track) -> bool:
+def _was_attempted(track: MetricSeries) -> bool:
     work = track.line.setting.work
     return track.metric in (work.rate, work.efficiency) or any(track.metric.key in r.metrics for r in track.line.runs)
 
@@ -138,14 +138,14 @@ def _longest_pause(gaps: Sequence[timedelta]) -> timedelta:
     return max(_LEAST_WAIT, _RHYTHMS * usual, 1.2 * recurring)
 
 
-def _altered(line: Timeline, tracks: Sequence[Track], allow: Collection[str]) -> Iterator[Finding]:
+def _altered(line: Timeline, tracks: Sequence[MetricSeries], allow: Collection[str]) -> Iterator[Finding]:
     compared = {point.session for track in tracks if track.baseline for point in track.baseline.points}
     runs = [run for at in sorted({*compared, len(line.sessions) - 1}) for run in line.sessions[at]]
     if reason := altered_code(runs, allow):
         yield Finding("code_differs", UNDECIDED, reason, line.name)
 
 
-def _judge(track: Track, bar: float) -> list[Finding]:
+def _judge(track: MetricSeries, bar: float) -> list[Finding]:
     """Judges a setting as a whole, and each node that has a history of its own."""
     line, of_nodes = track.line, track.of_nodes
     losses = _earlier_losses(of_nodes if line.is_on_each_node else [track], bar)
@@ -164,7 +164,7 @@ def _judge(track: Track, bar: float) -> list[Finding]:
     return [whole, *failures] if whole else failures
 
 
-def _with_sound_partners_cleared(findings: Sequence[Finding], of_nodes: Sequence[Track]) -> list[Finding]:
+def _with_sound_partners_cleared(findings: Sequence[Finding], of_nodes: Sequence[MetricSeries]) -> list[Finding]:
     """A group's loss is not that of a node which has done well with other partners since."""
     troubled = {finding.hosts for finding in findings}
     groups = (node.line for node in of_nodes if len(node.line.place) > 1 and node.line.place not in troubled)
@@ -194,7 +194,7 @@ class _Chance(NamedTuple):
         return (1 - scatter.cdf(loss)) ** len(slow_points) > self.risk
 
 
-def _slow_points(track: Track, bar: float) -> list[Point]:
+def _slow_points(track: MetricSeries, bar: float) -> list[Point]:
     """Returns the points at the end that are all below the bar."""
     count = 0
     while track.baseline and count < len(track.points):
@@ -204,7 +204,7 @@ def _slow_points(track: Track, bar: float) -> list[Point]:
     return track.points[len(track.points) - count :]
 
 
-def _earlier_losses(tracks: Sequence[Track], bar: float) -> list[float]:
+def _earlier_losses(tracks: Sequence[MetricSeries], bar: float) -> list[float]:
     """Returns how far each run before the present loss lay below the steady level of its time."""
     losses = []
     for track in tracks:
@@ -217,7 +217,7 @@ def _earlier_losses(tracks: Sequence[Track], bar: float) -> list[float]:
     return losses
 
 
-def _latest_runs(track: Track, bar: float, chance: _Chance) -> Finding | None:
+def _latest_runs(track: MetricSeries, bar: float, chance: _Chance) -> Finding | None:
     line, baseline, ratio = track.line, track.baseline, track.ratio
     last = len(line.sessions) - 1
 
@@ -244,14 +244,14 @@ def _latest_runs(track: Track, bar: float, chance: _Chance) -> Finding | None:
     return None
 
 
-def _is_own_fault(track: Track, run: StoredRun, bar: float) -> bool:
+def _is_own_fault(track: MetricSeries, run: StoredRun, bar: float) -> bool:
     doubt = track.line.trust(run, track.metric)
     if not track.baseline or doubt.excuses_all:
         return False
     return doubt.is_own_fault(bar - track.share(run.metrics[track.metric.key], track.baseline.value))
 
 
-def _often_slow(track: Track, bar: float, strictness: float) -> str | None:
+def _often_slow(track: MetricSeries, bar: float, strictness: float) -> str | None:
     """Says so if more of the latest runs are slow than noise makes. One good run each night must not hide that."""
     slow = [sum(track.share(v, p.value) < bar for v in p.values if v not in p.typical) for p in track.points]
     runs = [len(point.values) for point in track.points]
@@ -264,7 +264,7 @@ def _often_slow(track: Track, bar: float, strictness: float) -> str | None:
     return None
 
 
-def _given_its_nodes(loss: Finding, track: Track, bar: float) -> Finding | None:
+def _given_its_nodes(loss: Finding, track: MetricSeries, bar: float) -> Finding | None:
     """Revises a setting's loss where the latest runs may only have come to slower nodes."""
     line, slow = track.line, _slow_points(track, bar)
     tonight = {run.place for run in line.sessions[-1]}

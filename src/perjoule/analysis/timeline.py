@@ -17,7 +17,7 @@ from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.roles import UNASKED, Role, as_asked, group_by
 from perjoule.analysis.run import SMALLEST, StoredRun
 from perjoule.analysis.sessions import HALF_DAY, SITTING, date_of, sessions
-from perjoule.analysis.trend import Noise, Stretch, lone_points, noise_of, stretches
+from perjoule.analysis.trend import Noise, Segment, lone_points, noise_of, stretches
 from perjoule.analysis.trust import Trust, trust
 from perjoule.core.hostlist import compress
 from perjoule.core.metrics import LOWER, Metric
@@ -66,7 +66,7 @@ class Baseline(NamedTuple):
 
 
 @dataclass(eq=False)
-class Track:
+class MetricSeries:
     """One metric of one setting."""
 
     line: Timeline
@@ -101,7 +101,7 @@ class Track:
         return noise_of([point.typical for point in self.steady])
 
     @cached_property
-    def stretches(self) -> list[Stretch]:
+    def stretches(self) -> list[Segment]:
         """Of the steady points."""
         return stretches([point.value for point in self.steady], self.noise, self.risk) if self.points else []
 
@@ -152,13 +152,13 @@ class Track:
         return None
 
     @cached_property
-    def of_nodes(self) -> list[Track]:
+    def of_nodes(self) -> list[MetricSeries]:
         """The same metric on each node or group that has a history of its own."""
         nodes = [node for node in self.line.nodes.values() if len(node.sessions) > 1 or self.line.is_on_each_node]
         return [node.track(self.metric, self.risk / len(nodes)) for node in nodes]
 
 
-def _gap(track: Track, *neighbours: Stretch) -> float:
+def _gap(track: MetricSeries, *neighbours: Segment) -> float:
     """How far apart two stretches' ends may be without a step: the noise, and two points' worth of their slopes."""
     slopes = (abs(math.log(s.last / s.first)) / max(s.stop - s.start - 1, 1) for s in neighbours)
     return 3 * track.noise.deviation + 2 * max(slopes)
@@ -234,13 +234,13 @@ class Timeline:
             return False
         return len(old) == len(new) == 1 or self.date(after[-1]) - self.date(before[0]) < HALF_DAY
 
-    def tracks(self, metrics: Sequence[Metric] = ()) -> list[Track]:
+    def tracks(self, metrics: Sequence[Metric] = ()) -> list[MetricSeries]:
         """Returns those of the given metrics, or else of the ones that are judged."""
         metrics = metrics or RunGroup(self.runs[::-1]).judged
         return [self.track(metric, RISK / len(metrics)) for metric in metrics]
 
-    def track(self, metric: Metric, risk: float) -> Track:
-        track = Track(self, metric, [], {}, risk)
+    def track(self, metric: Metric, risk: float) -> MetricSeries:
+        track = MetricSeries(self, metric, [], {}, risk)
         for number, session in enumerate(self.sessions):
             values = []
             for run in session:

@@ -30,7 +30,7 @@ class Noise(NamedTuple):
     freedom: float
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     start: int
     stop: int  # after its last point
     first: float  # the fitted figure at either end
@@ -100,7 +100,7 @@ def noise_of(points: Sequence[Sequence[float]]) -> Noise:
     return Noise(max(math.sqrt(max(pooled, of_neighbours if spare else 0)), _LEAST_NOISE), own + weight)
 
 
-def stretches(figures: Sequence[float], noise: Noise, risk: float) -> list[Stretch]:
+def stretches(figures: Sequence[float], noise: Noise, risk: float) -> list[Segment]:
     """The split with the least squared error, where each step and each slope must earn its place.
 
     `risk` is the chance of any in a series that has none. A stretch may begin at a recent point, or where the best
@@ -127,6 +127,6 @@ def stretches(figures: Sequence[float], noise: Noise, risk: float) -> list[Stret
     while stop:
         start, mean, slope = best[stop]
         ends = (figures[0] * math.exp(mean + side * slope * (stop - start - 1) / 2) for side in (-1, 1))
-        found.append(Stretch(start, stop, *ends))
+        found.append(Segment(start, stop, *ends))
         stop = start
     return found[::-1]

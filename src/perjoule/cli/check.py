@@ -11,7 +11,7 @@ from perjoule.analysis.description import printable
 from perjoule.analysis.draft import write_draft
 from perjoule.analysis.findings import exit_code
 from perjoule.analysis.loading import load_runs
-from perjoule.cli.buyer_flags import ALLOW_CODE, add_allow_flag, print_answer
+from perjoule.cli.common_flags import ALLOW_CODE, add_allow_flag, print_answer
 from perjoule.core.errors import InputError
 from perjoule.report.acceptance import as_blocks, as_record, node_lines, remarks, test_cases
 from perjoule.report.junit import check_junit_path, write_junit

@@ -8,7 +8,7 @@ from pathlib import Path
 from perjoule.analysis.description import printable
 from perjoule.analysis.findings import exit_code
 from perjoule.analysis.regression import judge
-from perjoule.cli.buyer_flags import add_allow_flag, add_metrics_flag, print_answer
+from perjoule.cli.common_flags import add_allow_flag, add_metrics_flag, print_answer
 from perjoule.report.verdicts import as_blocks, as_record
 
 

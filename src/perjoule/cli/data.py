@@ -8,11 +8,11 @@ from pathlib import Path
 from perjoule.cli import data_capriccio, data_traces
 from perjoule.cli.terminal import progress_bar
 from perjoule.core.errors import InputError
-from perjoule.core.tokens import pair
-from perjoule.prepare import corpus
-from perjoule.prepare.documents import Skipped, read_documents
-from perjoule.prepare.download import download
-from perjoule.prepare.tokenizer import Encode, load_tokenizer
+from perjoule.data import corpus
+from perjoule.data.documents import Skipped, read_documents
+from perjoule.data.download import download
+from perjoule.data.tokenizer import Encode, load_tokenizer
+from perjoule.data.tokens import pair
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

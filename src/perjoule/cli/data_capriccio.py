@@ -9,8 +9,8 @@ from pathlib import Path
 from perjoule.cli.terminal import progress_bar
 from perjoule.core.errors import InputError
 from perjoule.core.locations import cache_dir, capriccio_dir
-from perjoule.prepare import capriccio, sentiment140
-from perjoule.prepare.download import download
+from perjoule.data import capriccio, sentiment140
+from perjoule.data.download import download
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from perjoule.cli.terminal import progress_bar
 from perjoule.core.errors import InputError, suggest
-from perjoule.prepare.zeus_traces import GPUS, URL, default_folder, fetch_traces
+from perjoule.data.zeus_traces import GPUS, URL, default_folder, fetch_traces
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from perjoule.analysis.findings import exit_code
 from perjoule.analysis.history import history
 from perjoule.analysis.sets import Purpose
-from perjoule.cli.buyer_flags import (
+from perjoule.cli.common_flags import (
     ALLOW_CODE,
     add_allow_flag,
     add_metrics_flag,

@@ -7,8 +7,8 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from perjoule import __version__
 from perjoule.core.errors import InputError, Parser, exit_code, suggest
+from perjoule.core.version import __version__
 
 JOBS = {
     "set up": {

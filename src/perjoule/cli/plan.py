@@ -8,7 +8,7 @@ import re
 from perjoule.analysis.findings import exit_code
 from perjoule.analysis.planning import Request, plan
 from perjoule.analysis.sets import Purpose
-from perjoule.cli.buyer_flags import (
+from perjoule.cli.common_flags import (
     add_allow_flag,
     add_cost_flags,
     add_run_flags,

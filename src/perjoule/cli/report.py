@@ -10,7 +10,7 @@ from perjoule.analysis.contract import read_contract
 from perjoule.analysis.description import printable
 from perjoule.analysis.findings import exit_code
 from perjoule.analysis.sets import Purpose
-from perjoule.cli.buyer_flags import add_allow_flag, add_cost_flags, add_run_flags, sets_from, tariff_from
+from perjoule.cli.common_flags import add_allow_flag, add_cost_flags, add_run_flags, sets_from, tariff_from
 from perjoule.core.errors import InputError
 from perjoule.report.content import Report
 from perjoule.report.exports import write_report

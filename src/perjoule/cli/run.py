@@ -25,7 +25,7 @@ from perjoule.suite import slurm
 from perjoule.suite.benchmarks import NAMES, SELFTEST, TUNERS, Benchmark, locate
 from perjoule.suite.context import CONTROLS, PREFIX, Context
 from perjoule.suite.custom_script import with_command
-from perjoule.suite.drive import Driver, Refused, find_run
+from perjoule.suite.drive import Refused, RunDriver, find_run
 from perjoule.suite.each_node import WHOLE_QUEUE
 from perjoule.suite.feeder import WAIT_MINUTES, held_jobs
 from perjoule.suite.jube import require_jube
@@ -119,7 +119,7 @@ def execute(arguments: argparse.Namespace) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
-    driver = Driver(jube)
+    driver = RunDriver(jube)
     try:
         if arguments.dry_run:
             return _dry_run(driver, benchmark, arguments.tag, env, out)
@@ -154,7 +154,7 @@ def _printer(benchmark: str) -> Callable[[Path, Path], bool]:
     return selftest_job.print_outcome if benchmark == SELFTEST else tune_job.print_outcome
 
 
-def _dry_run(driver: Driver, benchmark: Benchmark, tags: list[str], env: dict[str, str], out: Path) -> int:
+def _dry_run(driver: RunDriver, benchmark: Benchmark, tags: list[str], env: dict[str, str], out: Path) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         shown = driver.start(benchmark, _suite(benchmark), tags, env, Path(scratch, "out"))
     print(shown[shown.index(FIRST_WORDS) :].replace(str(Path(scratch, "out")), str(out)), end="")

@@ -8,7 +8,7 @@ from pathlib import Path
 from perjoule.core.run_folder import SELFTEST_TEXT, RunFolder
 from perjoule.results import row
 from perjoule.selftest.plan import make_plan
-from perjoule.selftest.report import Report
+from perjoule.selftest.report import SelftestReport
 from perjoule.selftest.text import write_data
 from perjoule.suite.context import Context
 from perjoule.suite.jube_files import job_folders
@@ -28,14 +28,14 @@ def plan(context: Context, parameters: dict[str, str], slot: Slot) -> Planned:
 
 
 def print_row(work: str) -> None:
-    report = Report(RunFolder(Path(work)))
+    report = SelftestReport(RunFolder(Path(work)))
     report.write()
     print(row.lines(report.row()), end="")
 
 
 def print_outcome(run: Path, csv: Path) -> bool:
     """Returns whether no check failed."""
-    reports = [Report(folder) for folder in job_folders(run)]
+    reports = [SelftestReport(folder) for folder in job_folders(run)]
     for report in reports:
         print(*report.lines(), f"Report: {report.path}", sep="\n")
     print(f"Table: {csv}")

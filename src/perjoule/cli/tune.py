@@ -18,7 +18,7 @@ from perjoule.core.workload import tuning_of
 from perjoule.policy.search import ALGORITHMS
 from perjoule.policy.search.objective import OBJECTIVES
 from perjoule.study.tuner.options import TuneOptions
-from perjoule.study.tuner.tuning import Tuning
+from perjoule.study.tuner.tuning import TuningJob
 from perjoule.suite.allocation import here
 from perjoule.suite.tuning import Allocation
 from perjoule.workloads import WORKLOADS, find
@@ -69,13 +69,13 @@ def _spec(arguments: argparse.Namespace) -> Spec:
     raise InputError(f"{', and '.join(objections)}. Give the flags of one model.")
 
 
-def planned(arguments: argparse.Namespace, spec: Spec, allocation: Allocation) -> Tuning:
+def planned(arguments: argparse.Namespace, spec: Spec, allocation: Allocation) -> TuningJob:
     options = TuneOptions(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(TuneOptions)})
     axes = {axis: words for axis in _AXES if (words := getattr(arguments, f"allowed_{axis}"))}
-    return Tuning(options, axes, spec, allocation)
+    return TuningJob(options, axes, spec, allocation)
 
 
-def run(tuning: Tuning) -> int:
+def run(tuning: TuningJob) -> int:
     def show(study: Study) -> None:
         print(study.title, end="\n\n")
         print_study(study)

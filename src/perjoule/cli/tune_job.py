@@ -18,7 +18,7 @@ from perjoule.core.study_record import STUDY_FILE, read_study
 from perjoule.results import row
 from perjoule.results.hosts import allocated
 from perjoule.results.status import log_tail
-from perjoule.study.tuner.tuning import Tuning
+from perjoule.study.tuner.tuning import TuningJob
 from perjoule.suite.context import Context
 from perjoule.suite.jube_files import job_folders
 from perjoule.suite.plan import Planned
@@ -29,7 +29,7 @@ from perjoule.workloads import stored
 _ANSWER_FILE = "answer.txt"
 
 
-def _tuning(record: dict[str, Any]) -> Tuning:
+def _tuning(record: dict[str, Any]) -> TuningJob:
     """Raises what `perjoule tune` would, and runs nothing."""
     arguments = command_parser("tune").parse_args(record["tuning"]["options"])
     spec: Any = stored(record["spec"])[1]

@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from typing_extensions import Annotated
 
 from perjoule.core.errors import InputError, suggest
-from perjoule.core.yaml_file import Location, Settings, last_key
+from perjoule.core.yaml_file import Location, YamlFile, last_key
 
 _ABOVE_ZERO = "{key} is {value}. Give a number above 0."
 _PAIRS = "in {key}, `key: value` pairs belong here. Indent them, and put a space after each colon."
@@ -64,7 +64,7 @@ def optional_keys(name: str, types: dict[str, Any]) -> type[Schema]:
     return create_model(name, __base__=Schema, **fields)
 
 
-def validate(settings: Settings, schema: type[AnySchema]) -> AnySchema:
+def validate(settings: YamlFile, schema: type[AnySchema]) -> AnySchema:
     """Return the file's values as `schema`. A key that is null counts as left out."""
     values = {}
     for key, value in settings.values.items():

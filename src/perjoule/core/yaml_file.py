@@ -18,7 +18,7 @@ _MAX_DEPTH = 8
 Location = Tuple[Union[str, int], ...]  # the keys and indices that lead to a value
 
 
-class Settings(NamedTuple):
+class YamlFile(NamedTuple):
     """A file's values. They stay text, since YAML would read 1:30:00 as 5400, and 2024.10 as 2024.1."""
 
     path: Path
@@ -43,13 +43,13 @@ def read_settings(
     nulls: tuple[str, ...] = (),
     spell_key: Callable[[str, Location], str] = option_key,
     max_bytes: int = MAX_BYTES,
-) -> Settings:
+) -> YamlFile:
     """Read a file of `key: value` lines.
 
     `remedy` says what to do about a file of another kind. At the top, the unquoted words in `nulls` become None.
     """
     root = _compose(path, remedy, max_bytes)
-    settings = Settings(path, {}, {(): root.start_mark.line + 1})
+    settings = YamlFile(path, {}, {(): root.start_mark.line + 1})
 
     def convert(node: yaml.Node, location: Location) -> Any:
         if isinstance(node, yaml.SequenceNode):

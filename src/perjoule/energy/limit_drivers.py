@@ -19,7 +19,7 @@ class NoControl(Exception):
     """The limit cannot be changed. The message says why."""
 
 
-class Driver(abc.ABC):
+class LimitDriver(abc.ABC):
     """`command` is the site's. The limit is always read through the library, which needs no privilege."""
 
     tool: str  # how a person sets a limit
@@ -67,7 +67,7 @@ class Driver(abc.ABC):
         return shlex.join(site_commands.filled(self.tool.split(), self.uuid, watts))
 
 
-class NvmlDriver(Driver):
+class NvmlDriver(LimitDriver):
     tool = "nvidia-smi -i {uuid} -pl {watts}"
 
     def __init__(self, uuid: str, command: Sequence[str]) -> None:
@@ -100,7 +100,7 @@ class NvmlDriver(Driver):
         self._ask("nvmlDeviceSetPowerManagementLimit", self._handle, round(1000 * watts))
 
 
-class AmdDriver(Driver):
+class AmdDriver(LimitDriver):
     _NO_PERM = 10
 
     def __init__(self, uuid: str, command: Sequence[str]) -> None:
@@ -141,4 +141,4 @@ class AmdDriver(Driver):
         self._ask(lambda: self._amdsmi.amdsmi_set_power_cap(self._handle, 0, round(1e6 * watts)))
 
 
-DRIVERS: dict[str, Callable[[str, Sequence[str]], Driver]] = {"pynvml": NvmlDriver, "rocm": AmdDriver}
+DRIVERS: dict[str, Callable[[str, Sequence[str]], LimitDriver]] = {"pynvml": NvmlDriver, "rocm": AmdDriver}

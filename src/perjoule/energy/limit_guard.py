@@ -11,10 +11,10 @@ import select
 import signal
 
 from perjoule.core.log import log
-from perjoule.energy.limit_drivers import DRIVERS, Driver, NoControl
+from perjoule.energy.limit_drivers import DRIVERS, LimitDriver, NoControl
 
 
-def restore(driver: Driver, found_w: float) -> None:
+def restore(driver: LimitDriver, found_w: float) -> None:
     try:
         if driver.limit_w() != found_w:
             driver.set(found_w)
@@ -22,7 +22,7 @@ def restore(driver: Driver, found_w: float) -> None:
         log.error(f"the power limit was not restored: {why}. Run: {driver.by_hand(found_w)}")
 
 
-def _answer(driver: Driver, order: bytes) -> bytes:
+def _answer(driver: LimitDriver, order: bytes) -> bytes:
     try:
         driver.set(float(order))
     except NoControl as why:

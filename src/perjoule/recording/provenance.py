@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import perjoule
 from perjoule.core.code import code_digest, file_digest, script_commit, source_commit
+from perjoule.core.version import __version__
 
 _LIBRARIES = ("torch", "numpy", "transformers", "lightning")
 
@@ -43,7 +43,7 @@ def script_provenance() -> dict[str, Any]:
 
 def versions() -> dict[str, str]:
     """Returns the versions of perjoule, Python, and the libraries that have been imported."""
-    found = {"perjoule": perjoule.__version__, "python": platform.python_version()}
+    found = {"perjoule": __version__, "python": platform.python_version()}
     for name in _LIBRARIES:
         version = getattr(sys.modules.get(name), "__version__", None)
         if version:

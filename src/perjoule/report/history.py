@@ -8,7 +8,7 @@ from typing import Any
 
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, Gate
 from perjoule.analysis.history import History, is_judged, subject
-from perjoule.analysis.timeline import Timeline, Track
+from perjoule.analysis.timeline import MetricSeries, Timeline
 from perjoule.core.files import stamp
 from perjoule.core.hostlist import compress
 from perjoule.core.study_record import Cell, Table
@@ -31,7 +31,7 @@ def differences(line: Timeline, start: int, end: int) -> str:
     return "; ".join(f"{name} from {short(before)} to {short(after)}" for name, (before, after) in changed)
 
 
-def changed_nodes(track: Track) -> list[Track]:
+def changed_nodes(track: MetricSeries) -> list[MetricSeries]:
     """Returns the nodes whose figure changed otherwise than that of the whole setting, the worst first."""
     common = {(track.line.day(change.end), change.size > 0) for change in track.changes}
     own = [
@@ -42,7 +42,7 @@ def changed_nodes(track: Track) -> list[Track]:
     return sorted(own, key=lambda node: node.ratio or 1)
 
 
-def _changes(track: Track) -> Iterator[str]:
+def _changes(track: MetricSeries) -> Iterator[str]:
     line, title, changes = track.line, track.title, track.changes
     if len(changes) > _MOST_CHANGES:
         yield f"{title} changed {len(changes)} times. The last {_MOST_CHANGES} follow."
@@ -51,7 +51,7 @@ def _changes(track: Track) -> Iterator[str]:
         yield f"{title} {line.movement(change)}. " + (f"Changed: {causes}." if causes else "No recorded fact changed.")
 
 
-def findings(track: Track) -> Iterator[str]:
+def findings(track: MetricSeries) -> Iterator[str]:
     line, title = track.line, track.metric.title
     if not track.points:
         yield f"{title} is left out: {track.doubts[len(line.sessions) - 1].reason}."
@@ -81,7 +81,7 @@ def findings(track: Track) -> Iterator[str]:
         yield f"{title} changed on {counted(len(nodes) - _MOST_NODES, 'more node')}, which --json lists."
 
 
-def table(line: Timeline, tracks: Sequence[Track]) -> Table:
+def table(line: Timeline, tracks: Sequence[MetricSeries]) -> Table:
     """Returns the latest dates, and those that a finding names."""
     count, tracks = len(line.sessions), [track for track in tracks if track.points]
     named = {at for track in tracks for change in track.changes[-_MOST_CHANGES:] for at in (change.start, change.end)}
@@ -124,7 +124,7 @@ def _changed(line: Timeline, start: int, end: int) -> dict[str, Any]:
     return {name: {"from": old, "to": new} for name, (old, new) in line.differences(start, end).items()}
 
 
-def change_records(track: Track) -> list[dict[str, Any]]:
+def change_records(track: MetricSeries) -> list[dict[str, Any]]:
     return [
         {
             "kind": change.kind,
@@ -137,7 +137,7 @@ def change_records(track: Track) -> list[dict[str, Any]]:
     ]
 
 
-def _track_record(track: Track) -> dict[str, Any]:
+def _track_record(track: MetricSeries) -> dict[str, Any]:
     def date(session: int) -> str:
         return track.line.date(session).isoformat()
 
@@ -157,7 +157,7 @@ def _track_record(track: Track) -> dict[str, Any]:
     }
 
 
-def _setting_record(line: Timeline, tracks: Sequence[Track]) -> dict[str, Any]:
+def _setting_record(line: Timeline, tracks: Sequence[MetricSeries]) -> dict[str, Any]:
     of_nodes: dict[tuple[str, ...], dict[str, Any]] = defaultdict(dict)
     for track in tracks:
         for node in track.of_nodes:

@@ -10,9 +10,9 @@ from importlib import resources
 
 import jinja2
 
-from perjoule import __version__
 from perjoule.analysis.description import printable
 from perjoule.core.study_record import Table, shown
+from perjoule.core.version import __version__
 from perjoule.report.canvas import Picture, render
 from perjoule.report.content import Report
 from perjoule.report.gallery import Gallery

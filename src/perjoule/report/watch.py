@@ -16,7 +16,7 @@ from perjoule.analysis.readings import place_name
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.run import StoredRun
 from perjoule.analysis.sessions import sessions
-from perjoule.analysis.timeline import Change, Track, timelines
+from perjoule.analysis.timeline import Change, MetricSeries, timelines
 from perjoule.core.hostlist import compress
 from perjoule.core.run_folder import OK
 from perjoule.core.study_record import Cell, Table
@@ -39,7 +39,7 @@ class Part(NamedTuple):
     verdict: str = ""
 
 
-def _moves(track: Track) -> list[Change]:
+def _moves(track: MetricSeries) -> list[Change]:
     """Returns its changes, or else a plain loss in the latest runs that may yet be noise."""
     baseline, last = track.baseline, track.latest
     if track.changes or not baseline or not last or track.share(last.value, baseline.value) >= _PLAIN_LOSS:
@@ -90,7 +90,7 @@ class Watch:
         return self._fleets[:_MOST_CHARTS]
 
     @property
-    def tracks(self) -> list[Track]:
+    def tracks(self) -> list[MetricSeries]:
         return self._tracks[:_MOST_CHARTS]
 
     @property

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from perjoule.analysis.fleet import DOUBTFUL, FAILS, OUTLIER, USUAL, Fleet
 from perjoule.analysis.readings import place_name
 from perjoule.analysis.repeats import RunGroup
-from perjoule.analysis.timeline import STEP, Track
+from perjoule.analysis.timeline import STEP, MetricSeries
 from perjoule.report.canvas import INK, MUTED, Legend, Picture, shortened, tick
 from perjoule.report.history import differences
 from perjoule.report.watch import NODES, OVER_TIME, Watch
@@ -116,7 +116,7 @@ def every_node(fleet: Fleet, colour: str) -> Picture:
     return Picture("nodes", title, " ".join([setting, order, *far]), draw, _ROW * rows + 0.1)
 
 
-def over_time(track: Track, colour: str) -> Picture:
+def over_time(track: MetricSeries, colour: str) -> Picture:
     line = track.line
 
     def when(session: int) -> float:

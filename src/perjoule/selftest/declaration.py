@@ -60,7 +60,7 @@ class SelfTest(Workload[SelfTestSpec]):
         return {"devices": spec.devices(ranks)}
 
 
-class Trial(NamedTuple):
+class SelftestTrial(NamedTuple):
     """One process on each of `ranks` ranks, from the rank `first` on."""
 
     name: str
@@ -89,14 +89,14 @@ class Check(NamedTuple):
     why_not: str = ""
 
 
-class Plan(NamedTuple):
-    trials: list[Trial]
+class SelftestPlan(NamedTuple):
+    trials: list[SelftestTrial]
     checks: list[Check]
 
     @classmethod
-    def of(cls, job: dict[str, Any]) -> Plan:
+    def of(cls, job: dict[str, Any]) -> SelftestPlan:
         trials, checks = job["selftest"]
-        return cls([Trial(*trial) for trial in trials], [Check(*check) for check in checks])
+        return cls([SelftestTrial(*trial) for trial in trials], [Check(*check) for check in checks])
 
 
 def log_file(folder: Path, rank: int) -> Path:

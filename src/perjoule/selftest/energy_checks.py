@@ -11,17 +11,17 @@ from perjoule.energy.channel import MEASURED, Channel
 from perjoule.energy.recording import Recording, read_summary
 from perjoule.energy.sensors import ACCELERATOR_METHODS
 from perjoule.selftest.declaration import IDLE, TOGETHER, turn
-from perjoule.selftest.outcome import FAILED, PASSED, SKIPPED, Outcome, Verdict, judged
+from perjoule.selftest.outcome import FAILED, PASSED, SKIPPED, CheckResult, TrialOutcome, judged
 
 _DEVICE_RISE, _NODE_RISE = 1.15, 1.05
 _COUNTER_ERROR = 0.05
 _COLLECTOR_COST = 0.03
 _ERRORS = 4.8  # Student's t for 7 degrees of freedom: noise alone goes further once in a thousand times
-_NO_SENSOR = Verdict(SKIPPED, "", "no sensor was read, so energy is not measured here. See `perjoule doctor`.")
+_NO_SENSOR = CheckResult(SKIPPED, "", "no sensor was read, so energy is not measured here. See `perjoule doctor`.")
 _SEE_DOCTOR = "Run `perjoule doctor` on that node, and check energy_methods."
 
 
-def own_device(trial: Outcome) -> Verdict:
+def own_device(trial: TrialOutcome) -> CheckResult:
     sharers: dict[tuple[str, str | None], list[dict[str, Any]]] = defaultdict(list)
     for record in trial.records:
         sharers[record["host"], record["device"].get("uuid")].append(record)
@@ -30,14 +30,16 @@ def own_device(trial: Outcome) -> Verdict:
         return _own_cores(ranks, {host: records for (host, _), records in sharers.items()})
     for (host, uuid), records in sharers.items():
         if len(records) > 1 and not uuid:
-            return Verdict(SKIPPED, "", "this torch does not say which GPU is which. Use a newer one.")
+            return CheckResult(SKIPPED, "", "this torch does not say which GPU is which. Use a newer one.")
         if len(records) > 1:
             shared = f"ranks {', '.join(str(record['rank']) for record in records)} on {host} share the GPU {uuid}"
-            return Verdict(FAILED, shared, "Give each task a GPU: check gres, launcher_options and *_VISIBLE_DEVICES.")
-    return Verdict(PASSED, f"{ranks} have {len(sharers)} different GPU(s)")
+            return CheckResult(
+                FAILED, shared, "Give each task a GPU: check gres, launcher_options and *_VISIBLE_DEVICES."
+            )
+    return CheckResult(PASSED, f"{ranks} have {len(sharers)} different GPU(s)")
 
 
-def _own_cores(ranks: str, hosts: dict[str, list[dict[str, Any]]]) -> Verdict:
+def _own_cores(ranks: str, hosts: dict[str, list[dict[str, Any]]]) -> CheckResult:
     def load(host: str) -> tuple[int, int]:
         cores = {core for record in hosts[host] for core in record["cores"]}
         return sum(record["device"]["threads"] for record in hosts[host]), len(cores)
@@ -66,7 +68,7 @@ class _Sensor(NamedTuple):
         return joules / window.seconds if joules is not None and window.seconds else math.nan
 
 
-def _sensors(trial: Outcome) -> tuple[list[_Sensor], list[str]]:
+def _sensors(trial: TrialOutcome) -> tuple[list[_Sensor], list[str]]:
     """Those that were read, and what was said of those that could not be."""
     recordings = [(record, read_summary(trial.folder / record["summary"])) for record in trial.records]
     sensors = [_Sensor(record, r, channel) for record, r in recordings for channel in r.channels]
@@ -74,7 +76,7 @@ def _sensors(trial: Outcome) -> tuple[list[_Sensor], list[str]]:
     return [sensor for sensor in sensors if sensor.channel.kind == MEASURED], missing
 
 
-def readings(trial: Outcome) -> list[str]:
+def readings(trial: TrialOutcome) -> list[str]:
     """Each sensor's mean watts in each window."""
     return [
         f"{sensor} ({sensor.channel.device}, {sensor.channel.facts}): "
@@ -83,11 +85,11 @@ def readings(trial: Outcome) -> list[str]:
     ]
 
 
-def own_sensor(trial: Outcome) -> Verdict:
+def own_sensor(trial: TrialOutcome) -> CheckResult:
     sensors, missing = _sensors(trial)
     sensors = [sensor for sensor in sensors if sensor.channel.counted]
     if missing:
-        return Verdict(FAILED, missing[0], _SEE_DOCTOR)
+        return CheckResult(FAILED, missing[0], _SEE_DOCTOR)
     if not sensors:
         return _NO_SENSOR
     of_devices = [sensor for sensor in sensors if sensor.channel.method in ACCELERATOR_METHODS]
@@ -101,11 +103,11 @@ def own_sensor(trial: Outcome) -> Verdict:
     for sensor in of_devices:
         own = readers[sensor.identity]  # a card with two dies has one sensor for both
         if len(own) > sensor.channel.covers:
-            return Verdict(FAILED, f"{sensor} is read by {len(own)} ranks", remedy)
+            return CheckResult(FAILED, f"{sensor} is read by {len(own)} ranks", remedy)
         others = {record["local"] for record in trial.records if record["host"] == sensor.record["host"]} - own
         loaded, calm = sensor.watts(turn(sensor.record["local"])), [*map(sensor.watts, [IDLE, *map(turn, others)])]
         if any(map(math.isnan, [loaded, *calm])):
-            return Verdict(FAILED, f"{sensor} gave no readings", _SEE_DOCTOR)
+            return CheckResult(FAILED, f"{sensor} gave no readings", _SEE_DOCTOR)
         rises.append(
             (loaded / max(*calm, 1e-9), f"{sensor}: {loaded:.0f} W under its own load, else {max(calm):.0f} W")
         )
@@ -113,18 +115,18 @@ def own_sensor(trial: Outcome) -> Verdict:
     return judged(rise >= _DEVICE_RISE, words + f", the least rise of {len(rises)}" * (len(rises) > 1), remedy)
 
 
-def _node_sensors(sensors: list[_Sensor]) -> Verdict:
+def _node_sensors(sensors: list[_Sensor]) -> CheckResult:
     rises = []
     for host in {sensor.record["host"] for sensor in sensors}:
         idle, loaded = (sum(s.watts(name) for s in sensors if s.record["host"] == host) for name in (IDLE, TOGETHER))
         if math.isnan(idle + loaded):
-            return Verdict(FAILED, f"a sensor of {host} gave no readings", _SEE_DOCTOR)
+            return CheckResult(FAILED, f"a sensor of {host} gave no readings", _SEE_DOCTOR)
         rises.append((loaded / max(idle, 1e-9), f"the sensors of {host}: {loaded:.0f} W under load, else {idle:.0f} W"))
     rise, words = min(rises)
     return judged(rise >= _NODE_RISE, words, "They do not follow this job. Use a whole node, or raise duration.")
 
 
-def counter(trial: Outcome) -> Verdict:
+def counter(trial: TrialOutcome) -> CheckResult:
     gaps = []
     for sensor in _sensors(trial)[0]:
         window = sensor.recording.windows[TOGETHER]
@@ -137,12 +139,12 @@ def counter(trial: Outcome) -> Verdict:
             )
             gaps.append((gap - limit, f"{gap:.1%} apart (limit {limit:.0%}) for {sensor}: {watts}"))
     if not gaps:
-        return Verdict(SKIPPED, "", "no sensor here gives both a counter and a power.")
+        return CheckResult(SKIPPED, "", "no sensor here gives both a counter and a power.")
     excess, words = max(gaps)
     return judged(excess <= 0, words, "One of them is wrong. Update the driver, and compare with the node's meter.")
 
 
-def measured_energy(run: Outcome) -> Verdict:
+def measured_energy(run: TrialOutcome) -> CheckResult:
     energy, devices = run.result["energy"], run.result["settings"]["devices"]
     counted = [sensor for sensor in energy["sensors"] if sensor["counted"]]
     if counted and all(sensor["kind"] != MEASURED for sensor in counted):
@@ -150,18 +152,18 @@ def measured_energy(run: Outcome) -> Verdict:
     watts = run.result["metrics"].get("power_per_device_w")
     if watts is None:
         remedy = "See whether gc-monitor shows power in a run." if run.trial.spec["device"] == "ipu" else _SEE_DOCTOR
-        return Verdict(FAILED, "the run has no energy: " + "; ".join(energy["reasons"][:3]), remedy)
+        return CheckResult(FAILED, "the run has no energy: " + "; ".join(energy["reasons"][:3]), remedy)
     measured = f"{energy['source']}: {len(counted)} sensor(s) for {devices} device(s), {watts:.0f} W per device"
     sensed = {sensor["device"] for sensor in counted if sensor["channel"].partition(":")[0] in ACCELERATOR_METHODS}
     return judged(len(sensed) <= devices, measured, "Other devices are counted too. Check *_VISIBLE_DEVICES.")
 
 
-def collector(trial: Outcome) -> Verdict:
+def collector(trial: TrialOutcome) -> CheckResult:
     """It passes or fails only beyond the machine's noise."""
     logs = [math.log(ratio) for ratio in trial.records[0]["ratios"]]
     mean, margin = statistics.fmean(logs), _ERRORS * statistics.stdev(logs) / math.sqrt(len(logs))
     least, cost, most = (math.expm1(mean + side * margin) for side in (-1, 0, 1))
     measured = f"{cost:+.1%} of a step, between {least:+.1%} and {most:+.1%} (limit {_COLLECTOR_COST:.0%})"
     if least <= _COLLECTOR_COST < most:
-        return Verdict(SKIPPED, measured, "the steps vary too much to tell. Raise duration, or use a quiet node.")
+        return CheckResult(SKIPPED, measured, "the steps vary too much to tell. Raise duration, or use a quiet node.")
     return judged(most <= _COLLECTOR_COST, measured, "Raise energy_interval, or give each task a spare core.")

@@ -11,24 +11,24 @@ from perjoule.core.files import read_record
 from perjoule.core.run_folder import OK, RunFolder
 from perjoule.results.combine import combine_run
 from perjoule.results.status import log_tail, run_status
-from perjoule.selftest.declaration import TRAINING, Trial, exit_file, log_file, skip_file
+from perjoule.selftest.declaration import TRAINING, SelftestTrial, exit_file, log_file, skip_file
 
 PASSED, FAILED, SKIPPED = "PASS", "FAIL", "SKIP"
 NOT_RUN, NOT_TRIED, CRASHED = "not run", "not tried", "crashed"  # statuses of a trial, beside those of a run
 
 
-class Verdict(NamedTuple):
+class CheckResult(NamedTuple):
     word: str
     measured: str
     remedy: str = ""
 
 
-def judged(good: bool, measured: str, remedy: str) -> Verdict:
-    return Verdict(PASSED, measured) if good else Verdict(FAILED, measured, remedy)
+def judged(good: bool, measured: str, remedy: str) -> CheckResult:
+    return CheckResult(PASSED, measured) if good else CheckResult(FAILED, measured, remedy)
 
 
-class Outcome(NamedTuple):
-    trial: Trial
+class TrialOutcome(NamedTuple):
+    trial: SelftestTrial
     folder: Path
     status: str
     reason: str | None
@@ -43,9 +43,9 @@ class Outcome(NamedTuple):
         return {rank: log_tail(log_file(self.folder, rank)).strip() for rank in range(self.trial.runners)}
 
 
-def read_outcome(trial: Trial, job: Path) -> Outcome:
+def read_outcome(trial: SelftestTrial, job: Path) -> TrialOutcome:
     folder = RunFolder(trial.folder(job))
-    outcome = Outcome(trial, folder.path, NOT_RUN, None, [], {})
+    outcome = TrialOutcome(trial, folder.path, NOT_RUN, None, [], {})
     if skip_file(folder.path).exists():
         return outcome._replace(status=NOT_TRIED, reason=skip_file(folder.path).read_text())
     if not log_file(folder.path, 0).exists():
@@ -64,7 +64,7 @@ def read_outcome(trial: Trial, job: Path) -> Outcome:
     return outcome if outcome.status == OK else _with_crash(outcome)
 
 
-def _with_crash(outcome: Outcome) -> Outcome:
+def _with_crash(outcome: TrialOutcome) -> TrialOutcome:
     """A rank that died without a record is the cause of the others' errors, unless it was ended because of them."""
     recorded = {record["rank"] for record in outcome.records}
     for rank, log in outcome.logs().items():

@@ -10,7 +10,16 @@ from typing import Any
 
 from perjoule.core.errors import InputError
 from perjoule.core.platforms import CPU, runs_on
-from perjoule.selftest.declaration import COLLECTOR, GROUPS, SENSORS, TRAINING, Check, Plan, SelfTestSpec, Trial
+from perjoule.selftest.declaration import (
+    COLLECTOR,
+    GROUPS,
+    SENSORS,
+    TRAINING,
+    Check,
+    SelftestPlan,
+    SelfTestSpec,
+    SelftestTrial,
+)
 from perjoule.selftest.trials import IPU_PIPELINE, Trials, takes
 from perjoule.workloads import WORKLOADS, Workload, find
 
@@ -33,7 +42,7 @@ _AS_USERS_RUN_IT = {"precision": None, "compile": None, "cuda_graphs": None}
 _AGAIN_AS_USERS_RUN_IT = ("data parallel", "sharding 3", "tensor 2", "pipeline 2")
 
 
-def make_plan(spec: SelfTestSpec, ranks: int, data: Path, ipus: int = 0, poprun: Sequence[str] = ()) -> Plan:
+def make_plan(spec: SelfTestSpec, ranks: int, data: Path, ipus: int = 0, poprun: Sequence[str] = ()) -> SelftestPlan:
     """`data` is the folder of text. `ipus` is the partition's size, if the site gives it."""
     ipus = ipus or IPU_PIPELINE
     trials = Trials(spec, ranks, data, ipus, poprun)
@@ -61,7 +70,7 @@ def make_plan(spec: SelfTestSpec, ranks: int, data: Path, ipus: int = 0, poprun:
     # The sensors need a quiet machine. Then the ranks work alone, and last together, which may hang.
     order = {SENSORS: 0, TRAINING: 1, COLLECTOR: 2}
     ordered = sorted(trials.made.values(), key=lambda t: (t.kind == TRAINING and t.ranks > 1, order[t.kind]))
-    return Plan([trial for trial in ordered if trial.name in needed], checks)
+    return SelftestPlan([trial for trial in ordered if trial.name in needed], checks)
 
 
 class _Planner:
@@ -70,7 +79,7 @@ class _Planner:
         self._on_gpus = self._platform.accelerator and not self._platform.pipelined
         self.checks: dict[str, list[Check]] = {group: [] for group in GROUPS}
 
-    def _check(self, group: str, name: str, judge: str, *trials: Trial, **options: Any) -> None:
+    def _check(self, group: str, name: str, judge: str, *trials: SelftestTrial, **options: Any) -> None:
         self.checks[group].append(Check(name, judge, [trial.name for trial in trials], options))
 
     def skip(self, group: str, name: str, why: str) -> None:
@@ -83,10 +92,10 @@ class _Planner:
         except InputError as error:
             self.skip(group, name, str(error))
 
-    def _single(self, workload: Workload[Any]) -> Trial:
+    def _single(self, workload: Workload[Any]) -> SelftestTrial:
         return self._trials.brief(workload, "tuned fp32")
 
-    def _usual(self, workload: Workload[Any]) -> Trial:
+    def _usual(self, workload: Workload[Any]) -> SelftestTrial:
         return self._trials.timed(workload, "usual")
 
     def devices(self) -> None:
@@ -95,7 +104,7 @@ class _Planner:
             self.skip("devices", "own sensor", "no IPU of a pipeline can be loaded alone. See `measured energy`.")
             self.skip("energy", "counter and integral", "IPUs have no energy counter.")
             return
-        trial = self._trials.made[SENSORS] = Trial(SENSORS, SENSORS, asdict(self._spec), 0, self._ranks)
+        trial = self._trials.made[SENSORS] = SelftestTrial(SENSORS, SENSORS, asdict(self._spec), 0, self._ranks)
         self._check("devices", "own device", "own_device", trial)
         self._check("devices", "own sensor", "own_sensor", trial)
         self._check("energy", "counter and integral", "counter", trial)
@@ -177,7 +186,9 @@ class _Planner:
                 values = {**values, **_AS_USERS_RUN_IT, "recompute_layers": 2}
                 self._layout(workload, f"{name} 16-bit", least, single, values)
 
-    def _layout(self, workload: Workload[Any], name: str, least: int, single: Trial, values: dict[str, Any]) -> None:
+    def _layout(
+        self, workload: Workload[Any], name: str, least: int, single: SelftestTrial, values: dict[str, Any]
+    ) -> None:
         """On as many ranks as the layout and the rows divide among."""
         per_copy = values.get("tensor_parallel", 1) * values.get("pipeline_parallel", 1)
         fitting = (n for n in range(self._ranks, 1, -1) if n % per_copy == 0 and self._trials.rows % (2 * n) == 0)

@@ -13,8 +13,17 @@ from perjoule.core.run_folder import OK, OOM, RunFolder
 from perjoule.core.secrets import mask
 from perjoule.results.status import log_tail
 from perjoule.selftest import energy_checks, training_checks
-from perjoule.selftest.declaration import TRAINING, Check, Plan
-from perjoule.selftest.outcome import FAILED, NOT_RUN, NOT_TRIED, PASSED, SKIPPED, Outcome, Verdict, read_outcome
+from perjoule.selftest.declaration import TRAINING, Check, SelftestPlan
+from perjoule.selftest.outcome import (
+    FAILED,
+    NOT_RUN,
+    NOT_TRIED,
+    PASSED,
+    SKIPPED,
+    CheckResult,
+    TrialOutcome,
+    read_outcome,
+)
 from perjoule.selftest.runner import flags
 
 REPORT_FILE = "selftest.txt"
@@ -29,11 +38,11 @@ _JUDGES: dict[str, Any] = {
 _LOG_LINES = 30
 
 
-class Report:
+class SelftestReport:
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._job = folder, read_record(folder.job, "job")
         self.path = folder.path / REPORT_FILE
-        plan = Plan.of(self._job)
+        plan = SelftestPlan.of(self._job)
         self._outcomes = {trial.name: read_outcome(trial, folder.path) for trial in plan.trials}
         self._ending = folder.ending.read_text().strip() if folder.ending.exists() else "unknown"
         self._errors = log_tail(folder.path / self._job["error_log"]).strip().splitlines()
@@ -44,32 +53,34 @@ class Report:
     def passed(self) -> bool:
         return not self.counts[FAILED]
 
-    def _whole_job(self) -> dict[str, Verdict]:
+    def _whole_job(self) -> dict[str, CheckResult]:
         started = sum(outcome.status != NOT_RUN for outcome in self._outcomes.values())
         measured = f"{started} of {len(self._outcomes)} trials ran on {self._job['world']} rank(s)"
         if self._ending not in ("exit 0", "timeout"):
             said = f" ({self._errors[-1][:300]})" if self._errors else ""
             remedy = "Check the site file, the image and the launcher, by the job's log in the report."
-            return {"job": Verdict(FAILED, f"{measured}, and the job ended with `{self._ending}`{said}", remedy)}
+            return {"job": CheckResult(FAILED, f"{measured}, and the job ended with `{self._ending}`{said}", remedy)}
         if started < len(self._outcomes) or self._ending == "timeout":
-            return {"job": Verdict(FAILED, measured, "Raise timelimit, or choose fewer `checks` or `workloads`.")}
-        return {"job": Verdict(PASSED, measured)}
+            return {"job": CheckResult(FAILED, measured, "Raise timelimit, or choose fewer `checks` or `workloads`.")}
+        return {"job": CheckResult(PASSED, measured)}
 
-    def _verdict(self, check: Check) -> Verdict:
+    def _verdict(self, check: Check) -> CheckResult:
         if not check.judge:
-            return Verdict(SKIPPED, "", check.why_not)
+            return CheckResult(SKIPPED, "", check.why_not)
         outcomes = [self._outcomes[name] for name in check.trials]
         for outcome in outcomes:
             name = outcome.trial.name
             if outcome.status == NOT_RUN:
-                return Verdict(SKIPPED, "", f"the job ended before the trial {name}.")
+                return CheckResult(SKIPPED, "", f"the job ended before the trial {name}.")
             if outcome.status == NOT_TRIED:
-                return Verdict(SKIPPED, "", f"{outcome.reason}.")
+                return CheckResult(SKIPPED, "", f"{outcome.reason}.")
             if why := training_checks.too_large(outcome):
-                return Verdict(SKIPPED, "", why)
+                return CheckResult(SKIPPED, "", why)
             if outcome.status != OK:
                 excused = check.judge == "fast_path" and training_checks.cannot_compare(*outcomes[:2])
-                return Verdict(SKIPPED if excused else FAILED, f"the trial {name}: {outcome.status}", _remedy(outcome))
+                return CheckResult(
+                    SKIPPED if excused else FAILED, f"the trial {name}: {outcome.status}", _remedy(outcome)
+                )
         return _JUDGES[check.judge](*outcomes, **(check.options or {}))
 
     def lines(self) -> list[str]:
@@ -120,7 +131,7 @@ def _sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def _remedy(outcome: Outcome) -> str:
+def _remedy(outcome: TrialOutcome) -> str:
     reason = (outcome.reason or "").rstrip(".")
     if outcome.status == run_folder.TIMEOUT:
         reason = "it hung, or was too slow. Check `interface` in the site file, or raise trial_limit and timelimit"
@@ -129,7 +140,7 @@ def _remedy(outcome: Outcome) -> str:
     return f"{reason}. The report has its log."
 
 
-def _details(outcome: Outcome) -> list[str]:
+def _details(outcome: TrialOutcome) -> list[str]:
     trial, result = outcome.trial, outcome.result
     lines = [f"status: {outcome.status}" + f", {outcome.reason}" * bool(outcome.reason)]
     if trial.kind == TRAINING:

@@ -25,7 +25,7 @@ from perjoule.core.ranks import Rank, this_rank
 from perjoule.core.rendezvous import meet
 from perjoule.core.run_folder import RunFolder
 from perjoule.core.supervisor import GRACE_S, end_processes
-from perjoule.selftest.declaration import SENSORS, TRAINING, Plan, Trial, exit_file, log_file, skip_file
+from perjoule.selftest.declaration import SENSORS, TRAINING, SelftestPlan, SelftestTrial, exit_file, log_file, skip_file
 from perjoule.workloads import stored
 
 _FAILED = "failed"  # a file that tells a trial's other ranks not to wait
@@ -33,13 +33,13 @@ _FAILED = "failed"  # a file that tells a trial's other ranks not to wait
 Trainer = Callable[[str], int]  # a launcher's main, which reads sys.argv
 
 
-def flags(trial: Trial) -> list[str]:
+def flags(trial: SelftestTrial) -> list[str]:
     return [word for flag in to_flags(stored(trial.spec)[1]) for word in flag]
 
 
 class Runner:
     def __init__(self, job: dict[str, Any], folder: Path, rank: Rank, deadline: float, trainer: Trainer) -> None:
-        self._plan, self._spec = Plan.of(job), stored(job["spec"])[1]
+        self._plan, self._spec = SelftestPlan.of(job), stored(job["spec"])[1]
         self._folder, self._rank, self._deadline, self._trainer = folder, rank, deadline, trainer
         self._limit_s = job["spec"]["trial_limit"]
         self._prepared: set[str] = set()
@@ -63,7 +63,7 @@ class Runner:
             if code:
                 (folder / _FAILED).touch()
 
-    def _import_for(self, trial: Trial) -> None:
+    def _import_for(self, trial: SelftestTrial) -> None:
         """Beside a GPU only torch itself, since an import that looks for CUDA would spoil it for every fork."""
         torch = importlib.import_module("torch")
         if self._spec.platform.accelerator and not self._spec.platform.pipelined:
@@ -82,7 +82,7 @@ class Runner:
                 importlib.import_module("perjoule.train.sharding")
         torch.set_num_threads(threads)
 
-    def _supervise(self, trial: Trial, folder: Path, rank: Rank) -> int | None:
+    def _supervise(self, trial: SelftestTrial, folder: Path, rank: Rank) -> int | None:
         deadline = min(self._deadline, time.time() + self._limit_s)
         process = multiprocessing.get_context("fork").Process(target=self._be, args=(trial, folder, rank, deadline))
         gc.freeze()  # or each process would walk, and so copy, all that has been imported
@@ -98,7 +98,7 @@ class Runner:
                 process.join(GRACE_S)
         return process.exitcode
 
-    def _be(self, trial: Trial, folder: Path, rank: Rank, deadline: float) -> None:
+    def _be(self, trial: SelftestTrial, folder: Path, rank: Rank, deadline: float) -> None:
         log = log_file(folder, rank.index).open("w", buffering=1, encoding="utf-8", errors="replace")
         for descriptor in (1, 2):
             os.dup2(log.fileno(), descriptor)

@@ -20,7 +20,7 @@ from perjoule.energy.channel import MEASURED
 from perjoule.energy.collector import Collector
 from perjoule.energy.files import rank_files
 from perjoule.energy.methods import select
-from perjoule.selftest.declaration import IDLE, TOGETHER, Trial, turn
+from perjoule.selftest.declaration import IDLE, TOGETHER, SelftestTrial, turn
 from perjoule.train import heap, termination
 from perjoule.train.backends import Backend, backend_class
 from perjoule.train.backends.devices import is_gpu
@@ -41,7 +41,7 @@ class Load(Task):
         return product[0, 0]
 
 
-class Bench(NamedTuple):
+class LoadedDevice(NamedTuple):
     """One rank's device, with a task that is ready to step on it."""
 
     spec: Spec
@@ -65,8 +65,8 @@ class Bench(NamedTuple):
 
 
 def recorded(
-    measure: Callable[[Bench, float], dict[str, Any]],
-    trial: Trial,
+    measure: Callable[[LoadedDevice, float], dict[str, Any]],
+    trial: SelftestTrial,
     rank: Rank,
     folder: RunFolder,
     seconds: float,
@@ -83,7 +83,7 @@ def recorded(
         task.start(backend)
         heap.end_set_up()
         task.compile()
-        record.update(measure(Bench(spec, backend, task, rank, folder, deadline), seconds))
+        record.update(measure(LoadedDevice(spec, backend, task, rank, folder, deadline), seconds))
         task.close()
     except BaseException as error:
         end = termination.ending_of(error)
@@ -93,7 +93,7 @@ def recorded(
     return int(record["status"] != OK)
 
 
-def load_in_turn(bench: Bench, seconds: float) -> dict[str, Any]:
+def load_in_turn(bench: LoadedDevice, seconds: float) -> dict[str, Any]:
     """No device is loaded, then each of a node's alone, then all together. The nodes do that side by side."""
     collector = bench.collector()
 
@@ -134,7 +134,7 @@ def _steps(task: Task, first: int, count: int) -> float:
     return time.monotonic() - start
 
 
-def steps_with_and_without_collector(bench: Bench, seconds: float) -> dict[str, Any]:
+def steps_with_and_without_collector(bench: LoadedDevice, seconds: float) -> dict[str, Any]:
     """Pairs of blocks of the same steps. Their order alternates, so that a drift of the machine cancels."""
     task = bench.task
     _steps(task, 0, 2)

@@ -6,9 +6,9 @@ import json
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from perjoule.core.examples import TRAIN_SHARE, slice_files
 from perjoule.core.files import write_text
-from perjoule.core.tokens import write_tokens
+from perjoule.data.examples import TRAIN_SHARE, slice_files
+from perjoule.data.tokens import write_tokens
 
 _ROWS = 4000
 

@@ -6,7 +6,7 @@ import math
 
 from perjoule.core.accelerators import GIB, peak_tflops
 from perjoule.core.run_folder import OK, OOM
-from perjoule.selftest.outcome import FAILED, PASSED, SKIPPED, Outcome, Verdict, judged
+from perjoule.selftest.outcome import FAILED, PASSED, SKIPPED, CheckResult, TrialOutcome, judged
 from perjoule.workloads import stored
 
 # The most by which a step's loss may differ, in nats, by the coarser precision of the two runs.
@@ -17,14 +17,14 @@ _USABLE = 0.9  # of a GPU's memory, since the model may be that far too low
 _WORTH_IT = 1.03
 
 
-def _loss_gap(one: Outcome, other: Outcome) -> tuple[bool, str]:
+def _loss_gap(one: TrialOutcome, other: TrialOutcome) -> tuple[bool, str]:
     pairs = list(zip(one.losses, other.losses, strict=False))[:_FIRST_STEPS]
     limit = max(TOLERANCES[outcome.result["spec"]["precision"]] for outcome in (one, other))
     gap = max(abs(a - b) for a, b in pairs)
     return gap <= limit, f"{gap:.1e} in {len(pairs)} steps (limit {limit:g})"
 
 
-def same_losses(tried: Outcome, standard: Outcome, whose: str) -> Verdict:
+def same_losses(tried: TrialOutcome, standard: TrialOutcome, whose: str) -> CheckResult:
     good, gap = _loss_gap(tried, standard)
     devices = tried.result["settings"]["devices"]
     ran = tried.result["spec"]["precision"] + f" on {devices} devices" * (devices > 1)
@@ -34,18 +34,18 @@ def same_losses(tried: Outcome, standard: Outcome, whose: str) -> Verdict:
     return judged(good, f"{ran}: off the {whose}'s loss by {gap}", remedy + " Please report it.")
 
 
-def _rate(outcome: Outcome) -> float:
+def _rate(outcome: TrialOutcome) -> float:
     return outcome.result["metrics"][outcome.result["description"]["rate"]]
 
 
-def real_run(run: Outcome, learns: bool) -> Verdict:
+def real_run(run: TrialOutcome, learns: bool) -> CheckResult:
     description, first, last = run.result["description"], run.losses[0], run.losses[-1]
     measured = f"{description['title']} in {run.result['spec']['precision']}: {_rate(run):,.0f} {description['unit']}/s"
     remedy = "The model does not learn. In fp16, lower loss_scaling; otherwise please report it."
     return judged(last < first or not learns, f"{measured}, loss {first:.3f} to {last:.3f}", remedy)
 
 
-def _memory(outcome: Outcome) -> tuple[float, float]:
+def _memory(outcome: TrialOutcome) -> tuple[float, float]:
     """Predicted and measured."""
     workload, spec = stored(outcome.result["spec"])
     memory = workload.memory(spec, 1)
@@ -53,7 +53,7 @@ def _memory(outcome: Outcome) -> tuple[float, float]:
     return memory.peak, outcome.result["peak_memory_bytes"]
 
 
-def memory(run: Outcome, smaller: Outcome | None = None) -> Verdict:
+def memory(run: TrialOutcome, smaller: TrialOutcome | None = None) -> CheckResult:
     """On a CPU, Python and torch outweigh a tiny model, and differ by build. A `smaller` run measures their part."""
     (predicted, measured), allowance = _memory(run), ""
     if smaller:
@@ -68,7 +68,7 @@ def memory(run: Outcome, smaller: Outcome | None = None) -> Verdict:
     )
 
 
-def too_large(failed: Outcome) -> str | None:
+def too_large(failed: TrialOutcome) -> str | None:
     """Running out of memory is no fault where the memory model expects it."""
     if failed.status != OOM or not failed.result:
         return None
@@ -83,7 +83,7 @@ def too_large(failed: Outcome) -> str | None:
     )
 
 
-def cannot_compare(on: Outcome, off: Outcome) -> bool:
+def cannot_compare(on: TrialOutcome, off: TrialOutcome) -> bool:
     """Whether a trial failed through no fault of the fast path: the model fits only with it, or the GPU has no fp8."""
     if on.status == OK:
         return off.status == OOM
@@ -91,20 +91,20 @@ def cannot_compare(on: Outcome, off: Outcome) -> bool:
     return lacking and on.trial.spec["precision"] == "fp8"
 
 
-def fast_path(*trials: Outcome, code: str, by_default: bool, setting: str) -> Verdict:
+def fast_path(*trials: TrialOutcome, code: str, by_default: bool, setting: str) -> CheckResult:
     """Pairs of trials with and without it, of which the first gives the gain. `setting` changes the default."""
     pairs = list(zip(trials[::2], trials[1::2], strict=True))
     for on, _ in pairs:
         if lost := on.result["fast_paths_lost"].get(code):
-            return Verdict(FAILED, "the run went on without it", lost.rstrip(".") + ".")
+            return CheckResult(FAILED, "the run went on without it", lost.rstrip(".") + ".")
         if code != "tuned" and code not in on.result["fast_paths"]:  # a result does not list the tuned step
-            return Verdict(SKIPPED, "", "this workload does not use it here.")
+            return CheckResult(SKIPPED, "", "this workload does not use it here.")
     gaps, gain = [_loss_gap(*pair) for pair in pairs], _rate(trials[0]) / _rate(trials[1])
     measured = f"{gain:.2f} times the speed without it, and the loss is off by {' and '.join(gap for _, gap in gaps)}"
     if not all(good for good, _ in gaps):
         way_out = f"Use -p {setting}" if by_default else "Leave it off"
-        return Verdict(FAILED, measured, f"It changes the training. {way_out}, and please report it.")
+        return CheckResult(FAILED, measured, f"It changes the training. {way_out}, and please report it.")
     if by_default:
-        return Verdict(PASSED, measured)
+        return CheckResult(PASSED, measured)
     advice = f"Turn it on with -p {setting}." if gain >= _WORTH_IT else "It gains too little here, so leave it off."
-    return Verdict(PASSED, measured, advice)
+    return CheckResult(PASSED, measured, advice)

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from perjoule.selftest.declaration import TRAINING, SelfTestSpec, Trial
+from perjoule.selftest.declaration import TRAINING, SelfTestSpec, SelftestTrial
 from perjoule.suite.benchmarks import size_parameter
 from perjoule.workloads import Workload
 
@@ -32,13 +32,13 @@ class Trials:
 
     def __init__(self, spec: SelfTestSpec, ranks: int, data: Path, ipus: int, poprun: Sequence[str]) -> None:
         self._spec, self._platform, self._data, self._ipus, self._poprun = spec, spec.platform, data, ipus, poprun
-        self.made: dict[str, Trial] = {}
+        self.made: dict[str, SelftestTrial] = {}
         self.home = 0  # the rank of those that take one
         # Two micro batches of two rows for each rank. They also divide among the ranks that a layout can use.
         # A lone GPU takes as many as four ranks would: they cost it nothing, and steady the 16-bit losses.
         self.rows = 4 * math.lcm(ranks, 4 if ranks >= 4 or spec.platform.accelerator else min(ranks, 2))
 
-    def brief(self, workload: Workload[Any], name: str, ranks: int = 1, **values: Any) -> Trial:
+    def brief(self, workload: Workload[Any], name: str, ranks: int = 1, **values: Any) -> SelftestTrial:
         """All of these train the same tiny model on the same rows."""
         shape = {**_BRIEF, "global_batch_size": self.rows}
         if workload.unit == "tokens" and not takes(workload, "nlayers"):
@@ -47,7 +47,7 @@ class Trials:
             shape.update(global_batch_size=2 * _IPU_ACCUMULATION, ipus_per_replica=1, pad_to_max_length=True)
         return self._trial(workload, name, True, shape, values, ranks)
 
-    def timed(self, workload: Workload[Any], name: str, **values: Any) -> Trial:
+    def timed(self, workload: Workload[Any], name: str, **values: Any) -> SelftestTrial:
         """With the settings that a benchmark has, and at its size unless the self-test is tiny."""
         tiny = self._spec.size == "tiny"
         shape: dict[str, Any] = {"duration": self._spec.duration, "warmup_steps": 3, "gradient_accumulation": 2}
@@ -66,7 +66,7 @@ class Trials:
 
     def _trial(
         self, workload: Workload[Any], name: str, tiny: bool, shape: dict[str, Any], values: dict[str, Any], ranks: int
-    ) -> Trial:
+    ) -> SelftestTrial:
         """The workload gets those of the settings that it has parameters for."""
         sized, given = size_parameter(workload), ("device", "system", "energy_methods", "energy_interval", "seed")
         settings = {
@@ -80,7 +80,7 @@ class Trials:
         spec = workload.spec(**{key: value for key, value in settings.items() if takes(workload, key)})
         spec = workload.stage(workload.resolve(spec, ranks), self._data, False, self._data).spec
         name = "-".join(f"{workload.name} {name}".replace(":", " ").split())
-        trial = Trial(name, TRAINING, asdict(spec), self.home if ranks == 1 else 0, ranks)
+        trial = SelftestTrial(name, TRAINING, asdict(spec), self.home if ranks == 1 else 0, ranks)
         if self._platform.pipelined and ranks > 1:
             counts = {"num-instances": ranks, "num-replicas": spec.data_parallel(ranks)}
             counts["ipus-per-replica"] = spec.ipus_per_replica

@@ -14,30 +14,30 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from perjoule.core.examples import slice_numbers
 from perjoule.core.locations import capriccio_dir, suite_root
 from perjoule.core.platforms import CUDA, IPU, ROCM
 from perjoule.core.ranks import this_rank
+from perjoule.data.corpus import exists, oscar_prefix
+from perjoule.data.examples import slice_numbers
 from perjoule.energy import site_commands
 from perjoule.energy.collector import Collector
 from perjoule.energy.files import jpwr_files
 from perjoule.energy.journal import WHOLE
 from perjoule.energy.limits import GpuControl, NoControl, own_gpu
 from perjoule.energy.methods import select
-from perjoule.prepare.corpus import exists, oscar_prefix
 from perjoule.suite import machine
 from perjoule.suite.jube import find_jube
 from perjoule.suite.sites import BUILT, Site, load_site, site_file
 
 
-class Finding(NamedTuple):
+class Inspection(NamedTuple):
     subject: str
     found: bool
     detail: str
     advice: str = ""
 
 
-def examine(site: str | None, try_power_limit: bool = False) -> Iterator[Finding]:
+def examine(site: str | None, try_power_limit: bool = False) -> Iterator[Inspection]:
     slurm = machine.slurm_is_configured()
     path = site_file(site or ("slurm" if slurm else "local"), suite_root())
     chosen = load_site(path)  # first: a wrong file is bad input, and so is a wrong variable
@@ -45,17 +45,19 @@ def examine(site: str | None, try_power_limit: bool = False) -> Iterator[Finding
     jube = find_jube()
     if jube:
         hint = "" if shutil.which("jube") else f"For plain `jube`, put {jube.path.parent} on PATH."
-        yield Finding("JUBE", True, f"{jube.version}, {jube.path}", hint)
+        yield Inspection("JUBE", True, f"{jube.version}, {jube.path}", hint)
     else:
-        yield Finding("JUBE", False, "none, or older than 2.5.1", "`perjoule doctor --fetch-jube` fetches it.")
+        yield Inspection("JUBE", False, "none, or older than 2.5.1", "`perjoule doctor --fetch-jube` fetches it.")
     if slurm:
-        yield Finding("Slurm", True, _first_line("sbatch", "--version"), "Devices and sensors below are this node's.")
+        yield Inspection(
+            "Slurm", True, _first_line("sbatch", "--version"), "Devices and sensors below are this node's."
+        )
     else:
-        yield Finding("Slurm", False, "not configured", "Jobs run in place. On a cluster, load its Slurm module.")
+        yield Inspection("Slurm", False, "not configured", "Jobs run in place. On a cluster, load its Slurm module.")
     if apptainer := machine.apptainer():
-        yield Finding("Apptainer", True, _first_line(apptainer, "--version"))
+        yield Inspection("Apptainer", True, _first_line(apptainer, "--version"))
     else:
-        yield Finding(
+        yield Inspection(
             "Apptainer", False, "not on PATH, nor Singularity", "Only images need it. Load its module, or install it."
         )
     yield _site(path, chosen)
@@ -65,15 +67,15 @@ def examine(site: str | None, try_power_limit: bool = False) -> Iterator[Finding
     yield from _data()
 
 
-def _data() -> Iterator[Finding]:
+def _data() -> Iterator[Inspection]:
     if exists(oscar_prefix()):
-        yield Finding("OSCAR", True, str(oscar_prefix()))
+        yield Inspection("OSCAR", True, str(oscar_prefix()))
     else:
-        yield Finding("OSCAR", False, "not prepared", "Runs use Python's documentation until `perjoule data oscar`.")
+        yield Inspection("OSCAR", False, "not prepared", "Runs use Python's documentation until `perjoule data oscar`.")
     if slices := slice_numbers(capriccio_dir()):
-        yield Finding("Capriccio", True, f"{len(slices)} slices in {capriccio_dir()}")
+        yield Inspection("Capriccio", True, f"{len(slices)} slices in {capriccio_dir()}")
     else:
-        yield Finding("Capriccio", False, "not prepared", "Runs use generated text until `perjoule data capriccio`.")
+        yield Inspection("Capriccio", False, "not prepared", "Runs use generated text until `perjoule data capriccio`.")
 
 
 def _first_line(*command: str) -> str:
@@ -81,44 +83,44 @@ def _first_line(*command: str) -> str:
     return (answer.stdout or answer.stderr).partition("\n")[0]
 
 
-def _site(path: Path, site: Site) -> Finding:
+def _site(path: Path, site: Site) -> Inspection:
     image = site.image
     if image not in ("", BUILT) and not Path(image).exists():
-        return Finding("Site", False, f"{path}: its image {image} is missing", "Build it with `--tag container`.")
+        return Inspection("Site", False, f"{path}: its image {image} is missing", "Build it with `--tag container`.")
     by_sudo = any(
         Path(words[0]).name == "sudo" for words in (site.power_limit_command, site.node_power_command) if words
     )
     if by_sudo and image not in ("", BUILT):
         advice = "Use modules in place of the image, or a command that asks a service on the host."
-        return Finding("Site", False, f"{path}: its commands run in the image, where sudo cannot work", advice)
-    return Finding("Site", True, str(path), " ".join(site.notes))
+        return Inspection("Site", False, f"{path}: its commands run in the image, where sudo cannot work", advice)
+    return Inspection("Site", True, str(path), " ".join(site.notes))
 
 
-def _devices() -> Iterator[Finding]:
+def _devices() -> Iterator[Inspection]:
     """Asked in another process, so that the command line stays free of torch."""
     answer = subprocess.run([sys.executable, "-m", "perjoule.train.probe"], capture_output=True, text=True)
     if answer.returncode:
         why = answer.stderr.strip().rpartition("\n")[2]
-        yield Finding("PyTorch", False, why, "Install torch 2.8 or newer, or run in an image.")
+        yield Inspection("PyTorch", False, why, "Install torch 2.8 or newer, or run in an image.")
         return
     probe = json.loads(answer.stdout.strip().rpartition("\n")[2])
-    yield Finding("PyTorch", True, probe["torch"])
+    yield Inspection("PyTorch", True, probe["torch"])
     for device in probe["devices"]:
         rate = f"{device['name']}: {device['matmul_tflops']:.3g} TFLOP/s in {device['precision']} matrix products"
-        yield Finding(device["kind"], True, rate)
+        yield Inspection(device["kind"], True, rate)
     if all(device["kind"] != "GPU" for device in probe["devices"]):
         nvidia = machine.accelerators(CUDA)
         seen = nvidia or machine.accelerators(ROCM)
         build = f"Install a {'CUDA' if nvidia else 'ROCm'} build of torch that suits the driver."
         advice = build if seen else "Check `nvidia-smi` or `amd-smi`, if it has one."
-        yield Finding("GPU", False, f"torch cannot use the {seen[0]}" if seen else "none", advice)
+        yield Inspection("GPU", False, f"torch cannot use the {seen[0]}" if seen else "none", advice)
     if importlib.util.find_spec("poptorch"):
-        yield Finding("IPU", True, f"poptorch is installed, and gcipuinfo lists {len(machine.accelerators(IPU))}")
+        yield Inspection("IPU", True, f"poptorch is installed, and gcipuinfo lists {len(machine.accelerators(IPU))}")
     else:
-        yield Finding("IPU", False, "no poptorch", "IPU jobs use Graphcore's image: `--tag container GC200`.")
+        yield Inspection("IPU", False, "no poptorch", "IPU jobs use Graphcore's image: `--tag container GC200`.")
 
 
-def _sensors(site: Site) -> Iterator[Finding]:
+def _sensors(site: Site) -> Iterator[Inspection]:
     """Through the collector, which outlasts a sensor that blocks."""
     selection = select(())
     if site.node_power_command:
@@ -132,37 +134,41 @@ def _sensors(site: Site) -> Iterator[Finding]:
         if method == "estimate":
             watts = (channels[0].facts or {})["watts_per_core"]
             advice = "Such figures are labelled `estimated`. Only a sensor gives a measurement."
-            yield Finding("Energy", False, f"no sensor: CPU time x {watts:g} W per core", advice)
+            yield Inspection("Energy", False, f"no sensor: CPU time x {watts:g} W per core", advice)
         else:
             errors = [text.partition(": ")[2] for text in recording.errors if text.startswith(f"{method}: ")]
             read = not errors or any(recording.windows[WHOLE].figures[c.name].joules is not None for c in channels)
             listed = ", ".join(f"{c.name} ({c.scope})" for c in channels)
-            yield Finding(f"Sensor {method}", read, listed, "; ".join(errors))
+            yield Inspection(f"Sensor {method}", read, listed, "; ".join(errors))
     for problem in [*recording.missing, *recording.unused]:
         method, _, why = problem.partition(": ")
-        yield Finding(f"Sensor {method}", False, why)
+        yield Inspection(f"Sensor {method}", False, why)
 
 
-def _power_limit(command: list[str], try_out: bool) -> Finding:
+def _power_limit(command: list[str], try_out: bool) -> Inspection:
     """Nothing is written to a GPU unless that was asked for."""
     subject, gpu = "Power limit", own_gpu(None, 0)
     if not gpu:
-        return Finding(subject, False, "no GPU here", "Run doctor on a compute node, with srun.")
+        return Inspection(subject, False, "no GPU here", "Run doctor on a compute node, with srun.")
     try:
         control = GpuControl(gpu._replace(follows=False), command)
         now = "{:g} W, of {:g} to {:g} W".format(control.in_force_w(), *control.bounds_w())
     except NoControl as why:
-        return Finding(subject, False, str(why))
+        return Inspection(subject, False, str(why))
     how = f"through `{site_commands.program(command)}`" if command else "through the driver"
     if try_out:
         try:
             control.try_out()
         except NoControl as why:
-            return Finding(subject, False, f"{now}; this user cannot set it", f"{str(why)[0].upper()}{str(why)[1:]}.")
-        return Finding(subject, True, f"{now}; this user can set it {how}")
+            return Inspection(
+                subject, False, f"{now}; this user cannot set it", f"{str(why)[0].upper()}{str(why)[1:]}."
+            )
+        return Inspection(subject, True, f"{now}; this user can set it {how}")
     if command and not shutil.which(command[0]):
-        return Finding(subject, False, f"{now}; {site_commands.program(command)} is not a program that can be run here")
+        return Inspection(
+            subject, False, f"{now}; {site_commands.program(command)} is not a program that can be run here"
+        )
     if command or os.geteuid() == 0:
-        return Finding(subject, True, f"{now}; runs would set it {how}", "--try-power-limit shows whether they may.")
+        return Inspection(subject, True, f"{now}; runs would set it {how}", "--try-power-limit shows whether they may.")
     advice = "Ask the administrators for a command, and name it as power_limit_command in the site file."
-    return Finding(subject, False, f"{now}; this user can read it, and setting it takes root", advice)
+    return Inspection(subject, False, f"{now}; this user can read it, and setting it takes root", advice)

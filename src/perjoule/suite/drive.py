@@ -23,10 +23,10 @@ from perjoule.suite.benchmarks import Benchmark
 from perjoule.suite.context import Context
 from perjoule.suite.custom_script import with_parameters
 from perjoule.suite.feeder import WAIT_MINUTES, Feeder
-from perjoule.suite.in_place import still_runs
 from perjoule.suite.jube import Jube
 from perjoule.suite.jube_files import is_finished, job_folders, planned_jobs, unsubmitted
 from perjoule.suite.jube_script import script_text
+from perjoule.suite.local import still_runs
 
 _SQUEUE_EVERY_S = (2.0, 30.0)  # at first, and at most
 _LOOK_EVERY_S_PER_JOB = 0.005
@@ -48,7 +48,7 @@ def find_run(path: Path) -> Path:
     return runs[-1].resolve()
 
 
-class Driver:
+class RunDriver:
     """Whoever changes a run holds its lock meanwhile, so any number of drivers may watch one run."""
 
     def __init__(self, jube: Jube) -> None:

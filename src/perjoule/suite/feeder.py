@@ -117,5 +117,5 @@ class Feeder:
     def _hosts(self, folder: RunFolder) -> list[str]:
         return self._record(folder)["group"]["hosts"]
 
-    def _read_request(self, folder: RunFolder) -> slurm.Request:
+    def _read_request(self, folder: RunFolder) -> slurm.NodeRequest:
         return slurm.request_of(folder.script.read_text(encoding="utf-8"), self._record(folder)["submit"])

@@ -18,7 +18,7 @@ from perjoule.core.errors import InputError
 from perjoule.core.files import write_text
 from perjoule.core.locations import cache_dir
 from perjoule.core.log import log
-from perjoule.prepare.download import download
+from perjoule.data.download import download
 
 OLDEST = (2, 5, 1)
 RELEASE = "2.7.1"

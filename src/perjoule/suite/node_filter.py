@@ -11,7 +11,7 @@ from perjoule.core.hostlist import expand
 from perjoule.suite import slurm
 
 
-def barred_nodes(hosts: Iterable[str], request: slurm.Request) -> dict[str, str]:
+def barred_nodes(hosts: Iterable[str], request: slurm.NodeRequest) -> dict[str, str]:
     """Why the job cannot have each of these nodes that it cannot have."""
     excluded = set(_excluded(request.exclude))
     features = _features(request.clusters) if request.constraint else {}

@@ -17,7 +17,7 @@ class NodeSize(NamedTuple):
     gpus: int
 
 
-def smallest_share(request: slurm.Request, gpus: int, gpu_resource: str) -> int | None:
+def smallest_share(request: slurm.NodeRequest, gpus: int, gpu_resource: str) -> int | None:
     """The fewest cores that a fitting node has for each GPU, or in all if the job has none. None if unknown."""
     nodes = _node_sizes(request, gpu_resource)
     barred = barred_nodes([node.name for node in nodes], request)
@@ -34,7 +34,7 @@ def smallest_share(request: slurm.Request, gpus: int, gpu_resource: str) -> int 
     return max(1, _usable_cores(smallest, request.clusters) // shares(smallest))
 
 
-def _node_sizes(request: slurm.Request, gpu_resource: str) -> list[NodeSize]:
+def _node_sizes(request: slurm.NodeRequest, gpu_resource: str) -> list[NodeSize]:
     nodes = []
     queues = request.queue.split(",")
     for name, queue, cpus, sockets, per_socket, most, gres in slurm.node_fields(

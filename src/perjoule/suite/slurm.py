@@ -40,7 +40,7 @@ class State(NamedTuple):
     reason: str = ""
 
 
-class Request(NamedTuple):
+class NodeRequest(NamedTuple):
     """Those of a job's sbatch options that decide which nodes it can have. One that is not given is empty."""
 
     clusters: tuple[str, ...]  # as options for Slurm's other commands
@@ -104,7 +104,7 @@ def cluster_options(folder: RunFolder) -> tuple[str, ...]:
     return request_of(folder.script.read_text(encoding="utf-8"), read_record(folder.job, "job")["submit"]).clusters
 
 
-def request_of(script: str, submit: Sequence[str]) -> Request:
+def request_of(script: str, submit: Sequence[str]) -> NodeRequest:
     """What sbatch is asked for. Its command line beats its variables, and those beat the script's lines."""
     directives = [word for line in script.splitlines() if line.startswith("#SBATCH") for word in _split(line)]
 
@@ -115,7 +115,7 @@ def request_of(script: str, submit: Sequence[str]) -> Request:
         return _option(submit[1:], name, letter) or variable or _option(directives, name, letter)
 
     clusters = value("clusters", "M") or value("cluster")
-    return Request(
+    return NodeRequest(
         (f"--clusters={clusters}",) if clusters else (),
         value("partition", "p"),
         value("exclude", "x"),

@@ -32,7 +32,7 @@ def submit(work: Path, number: int) -> dict[str, Any]:
         if "group" not in record:  # suite/feeder.py submits those
             _start(folder, record, f"local-{int(run.name)}.{number}")
     elif record["scheduler"] == "local":
-        from perjoule.suite.in_place import still_runs
+        from perjoule.suite.local import still_runs
 
         while still_runs(folder):
             time.sleep(0.5)
@@ -51,10 +51,10 @@ def _start(folder: RunFolder, record: dict[str, Any], local_id: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     if record["scheduler"] == "local":
-        from perjoule.suite.in_place import run_in_place
+        from perjoule.suite.local import run_locally
 
         folder.running.touch()
         write_text(folder.job_id, local_id + "\n")
-        run_in_place(folder, record["seconds"])
+        run_locally(folder, record["seconds"])
     else:
         sbatch(record["submit"], folder)

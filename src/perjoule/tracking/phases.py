@@ -17,7 +17,7 @@ from perjoule.recording.meter import Meter
 from perjoule.recording.recorder import STEADY, Recorder
 from perjoule.tracking.devices import device_facts, measure_on, system_name
 from perjoule.tracking.options import Options
-from perjoule.tracking.window import Window
+from perjoule.tracking.window import StepWindow
 from perjoule.train.disturbances import allocator_retries, compiled_graphs
 
 WARMUP, SEARCH, PAUSED = "warmup", "search", "paused"
@@ -33,7 +33,7 @@ class Phases:
         recorder.record["device"] = device_facts([])
         self._stage = WARMUP
         self._steps = self._pauses = self._compilations = self._retries = 0
-        self._window, self._stopped = Window(), False
+        self._window, self._stopped = StepWindow(), False
         self._search: LimitSearch | None = None
         self._loss: Any = None
         self._gpus: list[Gpu] = []

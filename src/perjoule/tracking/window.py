@@ -12,7 +12,7 @@ _MOST_ON_DEVICE = 1024
 _QUEUE_S = 0.5
 
 
-class Window:
+class StepWindow:
     def __init__(self) -> None:
         self.seconds = 0.0  # of the parts that have ended
         self._origin = 0.0  # of a clock that stands still in pauses

@@ -15,7 +15,7 @@ from perjoule.energy.channel import Channel
 from perjoule.energy.logs import mixing
 from perjoule.energy.logs.columns import Ids, PowerColumn
 from perjoule.energy.logs.parts import parts_of
-from perjoule.energy.logs.reader import Reader, Track
+from perjoule.energy.logs.reader import LogSeries, Reader
 
 _REAL_UUID = re.compile(r"(GPU-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _RANKS_AGREE = 1.1
@@ -61,7 +61,7 @@ def series_of(reader: Reader) -> list[Series]:
     return [_unless_second_die(one, before) for one, before in zip(found, [None, *found])] if amd else found
 
 
-def _channel(track: Track, column: PowerColumn, number: int) -> Channel:
+def _channel(track: LogSeries, column: PowerColumn, number: int) -> Channel:
     """A column that does not say what it measures may be a whole rack's, so a GPU's bounds do not hold for it."""
     name, ids = f"{column.scope or 'gpu'}:{number}", track.ids
     channel = column.channel or Channel(name, name, column.scope or "meter")
@@ -87,7 +87,7 @@ def _device(ids: Ids, by_rank: bool) -> tuple[str, ...]:
     return ids[1:] if by_rank and not any(ids[2:-1]) else ids[2:]
 
 
-def _refuse_mixed(reader: Reader, track: Track, column: PowerColumn) -> None:
+def _refuse_mixed(reader: Reader, track: LogSeries, column: PowerColumn) -> None:
     ids, layout = track.ids, reader.layout
     if _REAL_UUID.fullmatch(ids.uuid) and not track.backwards_at:
         return  # two loggers, perhaps, but one GPU
@@ -113,7 +113,7 @@ def _refuse_mixed(reader: Reader, track: Track, column: PowerColumn) -> None:
         )
 
 
-def _seems_mixed(reader: Reader, track: Track, column: PowerColumn, numbered: bool) -> bool:
+def _seems_mixed(reader: Reader, track: LogSeries, column: PowerColumn, numbered: bool) -> bool:
     layout = reader.layout
     if mixing.in_a_quarter(track.times, mixing.has_repeated_times):
         return True

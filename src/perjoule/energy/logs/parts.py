@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from perjoule.core.errors import InputError
 from perjoule.energy.logs.columns import TOTALS, Ids, PowerColumn, scope_of, stem_of
-from perjoule.energy.logs.reader import Reader, Track
+from perjoule.energy.logs.reader import LogSeries, Reader
 
 _USABLE = 0.9  # of the readings in the fullest of a tool's columns
 _REPEATED = 0.9  # of a host's readings are the same in each of its devices' rows
@@ -17,20 +17,20 @@ _SUMMARIES = TOTALS | {"avg", "average", "mean", "median", "min", "max"}
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def _filled(track: Track, column: PowerColumn) -> int:
+def _filled(track: LogSeries, column: PowerColumn) -> int:
     return sum(watts > 0 for watts in track.watts[column.at])
 
 
-def _best(track: Track, columns: list[PowerColumn]) -> PowerColumn:
+def _best(track: LogSeries, columns: list[PowerColumn]) -> PowerColumn:
     filled = [_filled(track, column) for column in columns]
     return next(column for column, count in zip(columns, filled) if count >= _USABLE * max(filled))
 
 
-def parts_of(reader: Reader) -> list[tuple[Track, PowerColumn]]:
+def parts_of(reader: Reader) -> list[tuple[LogSeries, PowerColumn]]:
     """The columns to read in each track, with the scopes that the titles or the rows' labels give them."""
     columns, of_host = _counted_columns(reader)
     is_tool = columns[0].preference is not None
-    by_host: dict[str, list[Track]] = defaultdict(list)
+    by_host: dict[str, list[LogSeries]] = defaultdict(list)
     for track in reader.tracks.values():
         by_host[track.ids.host].append(track)
     if len(by_host) > 1 and (summaries := [host for host in by_host if host.lower() in _SUMMARIES]):
@@ -84,7 +84,7 @@ def _refuse_overlap(reader: Reader, what: str, kinds: dict[str, tuple[str, str |
         )
 
 
-def _row_scopes(reader: Reader, tracks: list[Track], one_column: bool) -> dict[Ids, str]:
+def _row_scopes(reader: Reader, tracks: list[LogSeries], one_column: bool) -> dict[Ids, str]:
     """Labels such as `gpu0`, `cpu` and `total` on one host are read as column titles are."""
     labels, scopes = {}, {}
     for ids in (track.ids for track in tracks):
@@ -102,7 +102,7 @@ def _row_scopes(reader: Reader, tracks: list[Track], one_column: bool) -> dict[I
     return {ids: scope for ids, scope in scopes.items() if scope}
 
 
-def _host_track(reader: Reader, tracks: list[Track], column: PowerColumn) -> Track:
+def _host_track(reader: Reader, tracks: list[LogSeries], column: PowerColumn) -> LogSeries:
     """One of the tracks that all repeat the host's readings, or leave them blank."""
     fullest = max(tracks, key=lambda track: _filled(track, column))
     known = fullest.watts[column.at]

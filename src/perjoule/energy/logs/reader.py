@@ -20,7 +20,7 @@ _WHOLE = re.compile(r"-?\d+|\d[.,]?\d*e\+?0?[4-6]", re.IGNORECASE)  # 32402, or 
 _COMPLAINT = re.compile(r"err(or)?!?|[a-z]+:? [a-z]+.*", re.IGNORECASE)
 
 
-class Track:
+class LogSeries:
     """The rows that have the same ids."""
 
     def __init__(self, ids: Ids, columns: list[PowerColumn]) -> None:
@@ -37,14 +37,14 @@ class Reader:
     def __init__(self, table: CsvTable, every_s: float | None) -> None:
         """`every_s`: the interval of a log that has no times."""
         self.path, self.layout = table.path, Layout(table.path, table.first.cells)
-        self.tracks: dict[Ids, Track] = {}
+        self.tracks: dict[Ids, LogSeries] = {}
         self.faults: dict[int, InputError] = {}  # by column: they matter only if it is used
         self.cut_line: int | None = None
         self.lost_at: float | None = None  # when nvidia-smi last said that it has lost a GPU
         self._every_s = every_s or 0.0
         self._check_interval()
         self._marks = DecimalMarks(table)
-        self._by_cells: dict[tuple[str, ...], Track] = {}
+        self._by_cells: dict[tuple[str, ...], LogSeries] = {}
         layout = self.layout
         self._last_used = max(layout.time or 0, layout.date or 0, *(column.at for column in layout.powers))
         self._recent: deque[Row] = deque(maxlen=256)  # rows that were whole
@@ -206,7 +206,7 @@ class Reader:
                 "or a column with its unit, such as `Time (ms)`."
             )
 
-    def _track(self, row: Row) -> Track:
+    def _track(self, row: Row) -> LogSeries:
         cells = tuple(_cell(row, at) for at in self.layout.ids.values())
         if cells not in self._by_cells:
             ids = Ids(**{kind: cell for kind, cell in zip(self.layout.ids, cells) if not is_blank(cell)})
@@ -215,7 +215,7 @@ class Reader:
             fuller = (
                 [t for t in self.tracks.values() if all(a in ("", b) for a, b in zip(ids, t.ids))] if partial else []
             )
-            found = fuller[0] if len(fuller) == 1 else self.tracks.setdefault(ids, Track(ids, self.layout.powers))
+            found = fuller[0] if len(fuller) == 1 else self.tracks.setdefault(ids, LogSeries(ids, self.layout.powers))
             self._by_cells[cells] = found
         return self._by_cells[cells]
 

@@ -20,7 +20,7 @@ SAME = 0.01  # a lead that is no larger is a tie, however steady the machine
 _CLOSE = (1.0, 0.75, 0.9)  # of the best score: what the first, the second and the third need to be a finalist
 
 
-class Verdict(NamedTuple):
+class Decision(NamedTuple):
     choice: Setting
     tied: list[Setting]  # finalists that the choice was not told apart from
     not_ruled_out: list[Setting]  # measured once, and no further behind than the noise allows
@@ -60,7 +60,7 @@ class Confirmation(Search):
                     del self._measured[setting]
                     self.dropped.append(setting)
 
-    def verdict(self, searched: Mapping[Setting, Measurement]) -> Verdict | None:
+    def verdict(self, searched: Mapping[Setting, Measurement]) -> Decision | None:
         """None without enough whole rounds. `searched` has the results that chose the finalists."""
         rounds = min(map(len, self._measured.values()), default=0)
         if rounds < MIN_ROUNDS:
@@ -81,7 +81,7 @@ class Confirmation(Search):
         reach = t_quantile(len(repeats) * rounds, 1 - RISK) * noise * math.sqrt(1 + 1 / rounds)
         others = [s for s in objective.ranking(searched) if s not in measured and s not in self.dropped]
         near = [s for s in others if level[choice] - math.log(objective.score(searched[s]) or 0) <= max(reach, SAME)]
-        return Verdict(choice, [setting for setting in equals if setting != choice], near, means, noise)
+        return Decision(choice, [setting for setting in equals if setting != choice], near, means, noise)
 
 
 def _least_clear_lead(logs: list[list[float]]) -> float:

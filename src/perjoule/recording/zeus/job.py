@@ -22,7 +22,7 @@ from perjoule.recording.collectives import all_gather
 from perjoule.recording.limit_search import LimitSearch
 from perjoule.recording.meter import Meter, Spent
 from perjoule.recording.zeus.profile_file import ProfileFile
-from perjoule.recording.zeus.settings import Settings
+from perjoule.recording.zeus.settings import ZeusSettings
 
 
 class Hardware(NamedTuple):
@@ -40,7 +40,7 @@ class ZeusJob:
     """
 
     def __init__(
-        self, settings: Settings, rank: Rank, hardware: Hardware, batch_size: int, work: dict[str, Any]
+        self, settings: ZeusSettings, rank: Rank, hardware: Hardware, batch_size: int, work: dict[str, Any]
     ) -> None:
         self._settings, self._rank, self._hardware, self._work = settings, rank, hardware, work
         self._leads, self._path = rank.index == 0, settings.account(batch_size)

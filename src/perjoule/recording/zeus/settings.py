@@ -11,7 +11,7 @@ from typing import Callable, NamedTuple
 from perjoule.core.errors import InputError
 
 
-class Settings(NamedTuple):
+class ZeusSettings(NamedTuple):
     target: float
     log_dir: Path
     job_id: str
@@ -47,7 +47,7 @@ def _number(name: str, default: float | None, is_valid: Callable[[float], bool],
     raise InputError(f"{name} is {text!r}. {remedy}")
 
 
-def job_settings(target: float | None = None) -> Settings:
+def job_settings(target: float | None = None) -> ZeusSettings:
     """`target` stands in where ZEUS_TARGET_METRIC is not set."""
     counts = _text(
         "ZEUS_PROFILE_PARAMS",
@@ -55,7 +55,7 @@ def job_settings(target: float | None = None) -> Settings:
         r"\d{1,9} *, *0*[1-9]\d{0,8}",
         "Give whole numbers of warm-up and of measured iterations, such as 10,40.",
     )
-    return Settings(
+    return ZeusSettings(
         _number("ZEUS_TARGET_METRIC", target, math.isfinite, "Give the metric to stop at, such as 0.84."),
         Path(os.environ.get("ZEUS_LOG_DIR") or "zeus_log"),
         _text("ZEUS_JOB_ID", "zeus", "[^/]{1,200}", "Give a name without a slash."),

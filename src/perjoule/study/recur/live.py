@@ -25,13 +25,13 @@ _BAD_INPUT = 2
 
 
 @dataclass(frozen=True)
-class Metering:
+class CostBasis:
     """Costs compare only where this is the same."""
 
     energy_source: str | None
     max_power_w: float | None
 
-    def agrees_with(self, other: Metering) -> bool:
+    def agrees_with(self, other: CostBasis) -> bool:
         powers = (self.max_power_w, other.max_power_w)
         return self.energy_source == other.energy_source and (None in powers or powers[0] == powers[1])
 
@@ -40,7 +40,7 @@ class SeriesEntry(NamedTuple):
     """A line of the journal."""
 
     trial: SeriesTrial
-    metering: Metering
+    metering: CostBasis
     energy_quality: str | None
     throughput: Throughput
 
@@ -51,13 +51,13 @@ class SeriesEntry(NamedTuple):
         whole = all(_is_positive(value) for value in (result.epochs, result.time_s, result.cost))
         if not (whole if result.status in (REACHED, MISSED) else result.status in (OOM, CRASHED)):
             raise ValueError(result)
-        metering = Metering(entry.get("energy_source"), entry.get("max_power_w"))
+        metering = CostBasis(entry.get("energy_source"), entry.get("max_power_w"))
         throughput = Throughput.of(entry.get("throughput"))
         return cls(SeriesTrial(request, result), metering, entry.get("energy_quality"), throughput)
 
 
-def metering_of(entries: Iterable[SeriesEntry]) -> Metering:
-    return next((entry.metering for entry in entries if entry.trial.result.cost), Metering(None, None))
+def metering_of(entries: Iterable[SeriesEntry]) -> CostBasis:
+    return next((entry.metering for entry in entries if entry.trial.result.cost), CostBasis(None, None))
 
 
 class LiveTrials:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from perjoule.core.errors import InputError
 from perjoule.core.locations import suite_root
-from perjoule.prepare.zeus_traces import default_folder
+from perjoule.data.zeus_traces import default_folder
 from perjoule.study.recur.simulator import TracedJob
 from perjoule.study.recur.traces import TRAIN_FILE, Trace, TracedWorkload, traced_gpus
 

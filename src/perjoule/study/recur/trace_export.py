@@ -16,7 +16,7 @@ from perjoule.core.log import log
 from perjoule.core.tables import csv_text
 from perjoule.policy.learning_rate import scaled_learning_rate
 from perjoule.study.journal import JOURNAL_FILE, parse_journal
-from perjoule.study.recur.live import Metering, SeriesEntry, metering_of
+from perjoule.study.recur.live import CostBasis, SeriesEntry, metering_of
 from perjoule.study.recur.loop import REACHED, CostRecord, SeriesTrial
 from perjoule.study.recur.traces import OUR_POWER_COLUMNS, POWER_COLUMNS, TRAIN_COLUMNS, TRAIN_FILE, Epoch, power_file
 
@@ -29,7 +29,7 @@ class StoredSeries:
     folder: Path
     settings: dict[str, Any]
     trials: list[SeriesTrial]  # those with figures
-    metering: Metering
+    metering: CostBasis
     stalled: set[CostRecord]
 
     def rate(self, size: int) -> float:

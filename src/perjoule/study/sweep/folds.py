@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from perjoule.core.errors import InputError
-from perjoule.core.examples import slice_files, slice_numbers
+from perjoule.data.examples import slice_files, slice_numbers
 
 
 class Fold(NamedTuple):

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from perjoule.core.errors import InputError
-from perjoule.core.examples import read_examples
 from perjoule.core.platforms import CPU, CUDA
+from perjoule.data.examples import read_examples
+from perjoule.data.models import layer_count, model_folder, width
 from perjoule.energy.methods import checked
-from perjoule.prepare.models import layer_count, model_folder, width
 from perjoule.study.sweep.configs import read_config
 from perjoule.study.sweep.folds import Fold, find_folds
 from perjoule.workloads import find

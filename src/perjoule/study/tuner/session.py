@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from perjoule.core.errors import InputError
 from perjoule.core.run_folder import COMPILED, OK, OOM, TIMEOUT
 from perjoule.policy.search.algorithm import Algorithm, Search, Trial
-from perjoule.policy.search.confirmation import MIN_ROUNDS, Confirmation, Verdict, choose_finalists
+from perjoule.policy.search.confirmation import MIN_ROUNDS, Confirmation, Decision, choose_finalists
 from perjoule.policy.search.objective import THROUGHPUT, Measurement
 from perjoule.policy.search.space import Setting
 from perjoule.study.journal import Journal
@@ -50,7 +50,7 @@ class Session:
         self._deadline = time.monotonic() + budget.fresh_seconds
         self.done: list[CompletedTrial] = []
         self.set_aside: set[str] = set()  # the folders of stalled trials that the search never saw
-        self.verdict: Verdict | None = None
+        self.verdict: Decision | None = None
         self.dropped: list[Setting] = []
         self.cut_short: str | None = None  # why the search did not reach its end
         self._energy_source: str | None = None

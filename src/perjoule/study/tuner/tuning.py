@@ -22,7 +22,7 @@ from perjoule.suite.tuning import Allocation, prepare_trials
 from perjoule.workloads import find
 
 
-class Tuning:
+class TuningJob:
     """Creating it checks everything, and writes nothing. `axes` has the user's words for each axis that they named."""
 
     def __init__(

@@ -9,14 +9,14 @@ from typing import Any
 
 from perjoule.core.checks import resolve_batch
 from perjoule.core.errors import InputError
-from perjoule.core.examples import read_examples, slice_numbers
 from perjoule.core.locations import capriccio_dir
 from perjoule.core.metrics import HIGHER, LOSS, LOWER, Metric
 from perjoule.core.placement import check_pipeline, place_layers
 from perjoule.core.platforms import Platform
 from perjoule.core.task import Task
 from perjoule.core.workload import Measured, Staged, Workload
-from perjoule.prepare.models import hub_cache, layer_count, model_folder
+from perjoule.data.examples import read_examples, slice_numbers
+from perjoule.data.models import hub_cache, layer_count, model_folder
 from perjoule.workloads.capriccio.spec import FineTuneSpec, split_files, with_data
 
 # All that it takes to reach an accuracy, once the model is loaded and compiled.

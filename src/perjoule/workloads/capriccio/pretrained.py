@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple
 import torch
 
 from perjoule.core.errors import InputError
-from perjoule.prepare.models import RANDOM_MODELS, model_folder
+from perjoule.data.models import RANDOM_MODELS, model_folder
 from perjoule.workloads.capriccio.spec import FineTuneSpec
 
 _RANDOM_VOCABULARY = {"random-bert-base": 30522, "random-bert-tiny": 4096}

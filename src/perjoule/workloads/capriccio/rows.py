@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from perjoule.core.examples import Examples
+from perjoule.data.examples import Examples
 from perjoule.workloads.capriccio.pretrained import Tokenizer
 
 _TEXTS_AT_ONCE = 8192

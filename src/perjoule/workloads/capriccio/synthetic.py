@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from perjoule.core.examples import TRAIN_SHARE, Examples
+from perjoule.data.examples import TRAIN_SHARE, Examples
 
 _TELLING = (
     "sad awful hate sick tired lost broke hurts missed worst boring failed angry lonely crying pain late ruined "

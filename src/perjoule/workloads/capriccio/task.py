@@ -16,10 +16,10 @@ import torch
 from torch import Tensor, nn
 
 from perjoule.core.errors import InputError
-from perjoule.core.examples import Examples, read_examples
 from perjoule.core.flags import check_values
 from perjoule.core.ranks import this_rank
 from perjoule.core.task import Callback
+from perjoule.data.examples import Examples, read_examples
 from perjoule.energy.limits import own_gpu
 from perjoule.recording.zeus.callbacks import ProfileCallback, ZeusCallback
 from perjoule.recording.zeus.job import Hardware, ZeusJob

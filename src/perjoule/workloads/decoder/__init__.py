@@ -8,7 +8,7 @@ from typing import Any, Mapping
 
 from perjoule.core.accelerators import GIB, systems
 from perjoule.core.placement import check_pipeline, place_layers
-from perjoule.prepare.configs import read_config
+from perjoule.data.configs import read_config
 from perjoule.workloads.decoder.checks import check_gpt2_shape, check_placement
 from perjoule.workloads.decoder.hf_config import architecture_of
 from perjoule.workloads.decoder.memory import fewest_recomputed

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from perjoule.core.placement import layer_ipus
-from perjoule.core.vocabulary import VOCABULARY
+from perjoule.data.vocabulary import VOCABULARY
 from perjoule.workloads.decoder.model import Decoder
 from perjoule.workloads.decoder.spec import Gpt2Spec
 

@@ -6,7 +6,7 @@ import functools
 import math
 from dataclasses import dataclass, replace
 
-from perjoule.core.vocabulary import VOCABULARY
+from perjoule.data.vocabulary import VOCABULARY
 from perjoule.workloads.decoder.rotary import Rotary
 
 _PADDING = 128  # suits tensor cores, and divides by the usual tensor-parallel and serialisation factors

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from perjoule.core.errors import RunFailure
 from perjoule.core.ranks import this_rank
-from perjoule.core.tokens import check_ids, open_tokens
-from perjoule.core.vocabulary import VOCABULARY
+from perjoule.data.tokens import check_ids, open_tokens
+from perjoule.data.vocabulary import VOCABULARY
 from perjoule.train.replica import DataParallelReplica, Replica
 from perjoule.train.schedule import Schedule
 from perjoule.train.training import TrainingTask, no_gradient

@@ -112,8 +112,8 @@ class DecoderWorkload(Workload[OwnSpec]):
 
 @functools.lru_cache(maxsize=None)
 def _corpus(datadir: Path | None, vocabulary: int) -> tuple[Path, str]:
-    from perjoule.core.tokens import check_ids, open_tokens, pair
-    from perjoule.prepare.corpus import default_corpus, oscar_prefix
+    from perjoule.data.corpus import default_corpus, oscar_prefix
+    from perjoule.data.tokens import check_ids, open_tokens, pair
 
     if datadir:
         indexes = list(datadir.glob("*.idx"))

@@ -15,14 +15,14 @@ from perjoule.core.workload import Measured, Workload
 _GPU_BATCH, _CPU_BATCH = 128, 8
 
 
-class Shape(NamedTuple):
+class ResNetShape(NamedTuple):
     stem: int  # channels after the first convolution
     depths: tuple[int, ...]  # bottleneck blocks in each stage
     classes: int
     pixels: int  # on each side of an image
 
 
-SHAPES = {"tiny": Shape(8, (1, 1), 10, 32), "50": Shape(64, (3, 4, 6, 3), 1000, 224)}
+SHAPES = {"tiny": ResNetShape(8, (1, 1), 10, 32), "50": ResNetShape(64, (3, 4, 6, 3), 1000, 224)}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class ResNetSpec(Spec):
     loss_scaling: float = 1024.0
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> ResNetShape:
         return SHAPES[self.model]
 
 

@@ -14,15 +14,15 @@ from perjoule.train.kernels import tune_for_cpu
 from perjoule.train.replica import DataParallelReplica, Replica
 from perjoule.train.schedule import Schedule
 from perjoule.train.training import TrainingTask
-from perjoule.workloads.resnet import ResNetSpec, Shape
+from perjoule.workloads.resnet import ResNetShape, ResNetSpec
 
 # Both are prime, so an image keeps meeting new labels. A model that learnt them would have gradients
 # near zero, and a device draws less power for those than for real ones.
 _IMAGES, _LABELS = 251, 65_521
 
 
-class Classifier(nn.Module):
-    def __init__(self, shape: Shape, layout: torch.memory_format) -> None:
+class ImageClassifier(nn.Module):
+    def __init__(self, shape: ResNetShape, layout: torch.memory_format) -> None:
         super().__init__()
         widths = [4 * shape.stem * 2**stage for stage in range(len(shape.depths))]
         config = transformers.ResNetConfig(embedding_size=shape.stem, hidden_sizes=widths, depths=list(shape.depths))
@@ -49,7 +49,7 @@ class ResNetTask(TrainingTask):
 
     def replica(self, spec: ResNetSpec, device: torch.device, ranks: int) -> Replica:
         tuned = spec.implementation == "tuned"
-        model = Classifier(spec.shape, torch.channels_last if tuned else torch.contiguous_format).to(device)
+        model = ImageClassifier(spec.shape, torch.channels_last if tuned else torch.contiguous_format).to(device)
         self.facts["parameter_count"] = sum(parameter.numel() for parameter in model.parameters())
         if tuned:
             _tune(model, spec, device)
@@ -60,7 +60,7 @@ class ResNetTask(TrainingTask):
         return (DataParallelReplica if ranks > 1 else Replica)(model, cast_on_use, device)
 
 
-def _tune(model: Classifier, spec: ResNetSpec, device: torch.device) -> None:
+def _tune(model: ImageClassifier, spec: ResNetSpec, device: torch.device) -> None:
     for module in model.modules():
         if isinstance(module, nn.ReLU):
             module.inplace = True

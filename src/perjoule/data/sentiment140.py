@@ -16,7 +16,7 @@ from typing import IO, NamedTuple
 
 from perjoule.core.errors import InputError
 from perjoule.core.tables import SEPARATORS, as_text
-from perjoule.prepare.download import Progress
+from perjoule.data.download import Progress
 
 URL = "https://cs.stanford.edu/people/alecmgo/trainingandtestdata.zip"
 MAX_BYTES = 2**30

@@ -9,7 +9,7 @@ from perjoule.core.locks import try_lock
 from perjoule.core.run_folder import RunFolder
 
 
-def run_in_place(folder: RunFolder, seconds: float | None) -> None:
+def run_locally(folder: RunFolder, seconds: float | None) -> None:
     """Runs the job's script and waits, so that no two jobs share this machine's cores or sensors."""
     with folder.running.open("a") as running:
         try_lock(running)  # every process of the job inherits it

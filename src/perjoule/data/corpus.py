@@ -10,9 +10,9 @@ from pathlib import Path
 
 from perjoule.core.errors import InputError
 from perjoule.core.locations import cache_dir
-from perjoule.core.tokens import pair, write_tokens
-from perjoule.core.vocabulary import END_OF_TEXT
-from perjoule.prepare.tokenizer import BYTES, Encode, load_tokenizer
+from perjoule.data.tokenizer import BYTES, Encode, load_tokenizer
+from perjoule.data.tokens import pair, write_tokens
+from perjoule.data.vocabulary import END_OF_TEXT
 
 _BATCH_CHARACTERS = 2**20
 

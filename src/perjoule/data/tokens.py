@@ -12,7 +12,7 @@ import numpy as np
 
 from perjoule.core.errors import InputError
 from perjoule.core.files import replacing
-from perjoule.core.vocabulary import VOCABULARY
+from perjoule.data.vocabulary import VOCABULARY
 
 _MAGIC = b"MMIDIDX\x00\x00"
 _HEADER = struct.Struct("<9sQBQQ")  # magic, version, type code, sequences, documents + 1

@@ -12,7 +12,7 @@ from typing import Any
 
 from perjoule.core.errors import InputError
 from perjoule.core.tables import as_text
-from perjoule.prepare.download import Progress
+from perjoule.data.download import Progress
 
 MAX_LINE_CHARACTERS = 2**24
 _LONG_DOCUMENT = 2**18

@@ -21,7 +21,7 @@ from support.commands import BIN, QUICK, parameters, perjoule, refusal, rows
 from support.server import served
 
 from perjoule.core.errors import InputError
-from perjoule.core.tokens import check_ids, open_tokens, write_tokens
+from perjoule.data.tokens import check_ids, open_tokens, write_tokens
 from perjoule.workloads.decoder.batches import Sequences
 
 DOCUMENTS = ["Hello world", "Grüße,\nzwei Zeilen"]

@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from perjoule.core.errors import InputError
 from perjoule.workloads import find
 from perjoule.workloads.resnet import SHAPES, ResNetSpec
-from perjoule.workloads.resnet.task import Classifier, ResNetTask
+from perjoule.workloads.resnet.task import ImageClassifier, ResNetTask
 
 CPU = torch.device("cpu")
 TINY = ResNetSpec(model="tiny", device="cpu", precision="fp32", batch_size=4, learning_rate=0.01)
@@ -20,7 +20,7 @@ TINY = ResNetSpec(model="tiny", device="cpu", precision="fp32", batch_size=4, le
 def test_it_is_resnet_50_in_version_1_5():
     """Version 1 strides in the first convolution of a block, and has 3.86 billion multiply-adds."""
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
-        model = Classifier(SHAPES["50"], torch.channels_last)
+        model = ImageClassifier(SHAPES["50"], torch.channels_last)
         model(torch.empty(2, 224, 224, 3, dtype=torch.uint8), torch.zeros(2, dtype=torch.long))
     assert sum(parameter.numel() for parameter in model.parameters()) == 25_557_032
     assert counter.get_total_flops() / 2 / 2 == approx(4.09e9, rel=0.002)
@@ -29,7 +29,7 @@ def test_it_is_resnet_50_in_version_1_5():
 def plain_losses(steps, micro_batches):
     """Plain PyTorch on the same images, with batch norm over each micro batch."""
     torch.manual_seed(TINY.seed)
-    model, task, found = Classifier(TINY.shape, torch.contiguous_format), ResNetTask(TINY), []
+    model, task, found = ImageClassifier(TINY.shape, torch.contiguous_format), ResNetTask(TINY), []
     optimizer = torch.optim.AdamW(model.parameters(), TINY.learning_rate, eps=1e-6, weight_decay=0)
     for step in range(steps):
         parts = [model(*task.batch(4 * (micro_batches * step + part), 4)) for part in range(micro_batches)]

@@ -8,7 +8,7 @@ from pytest import approx
 from support.bert import SMALL_BERT, tiny_slices
 from support.commands import BIN, ROOT, parameters, perjoule, refusal, rows, run
 
-from perjoule.core.examples import slice_files
+from perjoule.data.examples import slice_files
 
 
 @pytest.mark.slow

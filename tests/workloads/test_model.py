@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pytest import approx
 from torch.utils.flop_counter import FlopCounterMode
 
-from perjoule.core.vocabulary import VOCABULARY
 from perjoule.core.workload import Measured
+from perjoule.data.vocabulary import VOCABULARY
 from perjoule.results.metrics import common_figures
 from perjoule.train.kernels import head
 from perjoule.train.schedule import Schedule

@@ -6,7 +6,7 @@ import pytest
 from support.bert import fine_tune, tiny_bert, tiny_slices
 
 from perjoule.core.errors import InputError
-from perjoule.core.examples import read_examples
+from perjoule.data.examples import read_examples
 from perjoule.workloads.capriccio.saving import check_output_dir
 
 

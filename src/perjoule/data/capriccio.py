@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from perjoule.core.errors import InputError
-from perjoule.core.examples import TRAIN_SHARE, slice_files, slice_numbers
-from perjoule.prepare.download import Progress
-from perjoule.prepare.sentiment140 import NEUTRAL, Tweet
+from perjoule.data.download import Progress
+from perjoule.data.examples import TRAIN_SHARE, slice_files, slice_numbers
+from perjoule.data.sentiment140 import NEUTRAL, Tweet
 
 FULL_WINDOW = 500_000
 LEAST_WINDOW = 20

@@ -12,7 +12,7 @@ from torch import distributed
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from perjoule.core.accelerators import GIB, systems
-from perjoule.prepare.corpus import default_corpus
+from perjoule.data.corpus import default_corpus
 from perjoule.train.sharding import make_mesh
 from perjoule.workloads.decoder.memory import peak_bytes, stage_parameters
 from perjoule.workloads.decoder.parallel import lay_out

@@ -14,7 +14,7 @@ from support.commands import BIN, QUICK, parameters, perjoule, read_json, refusa
 
 from perjoule.core.run_folder import RunFolder
 from perjoule.results.combine import combine_run
-from perjoule.suite.in_place import run_in_place
+from perjoule.suite.local import run_locally
 
 RUN = (BIN / "perjoule", "run", "gpt2", "--tag", "tiny", "synthetic", "CPU")
 FIRST = Path("runs/000000/000000_benchmark/work")
@@ -90,7 +90,7 @@ def test_the_time_limit_ends_a_rank_that_hangs():
     folder = RunFolder(FIRST.absolute())
     folder.ending.unlink()
     (FIRST / "hang").touch()
-    run_in_place(folder, 2)
+    run_locally(folder, 2)
     child = int((FIRST / "child").read_text())
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
     assert combine_run(folder, FIRST / "combined_energy.csv")["status"] == "timeout"

@@ -10,7 +10,7 @@ from pytest import approx
 from support.commands import QUICK, ROOT, parameters, read_json, rows, run
 
 from perjoule.core.locations import SUITE_FOLDERS
-from perjoule.core.tokens import write_tokens
+from perjoule.data.tokens import write_tokens
 
 IPU, NVIDIA = "llm_benchmark_ipu", "llm_benchmark_nvidia"
 COLUMNS = (

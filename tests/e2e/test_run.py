@@ -23,7 +23,7 @@ from support.commands import (
     wait_for,
 )
 
-from perjoule.core.tokens import write_tokens
+from perjoule.data.tokens import write_tokens
 from perjoule.suite.jobs import limit_seconds
 
 RUN = (BIN / "perjoule", "run")
@@ -58,7 +58,7 @@ def test_it_prints_a_table_and_exits_1_if_any_run_failed(tmp_path):
 
 
 @pytest.mark.slow
-def test_several_ranks_run_in_place():
+def test_several_ranks_run_locally():
     perjoule(
         "run", "gpt2", "--tag", "tiny", "CPU", "synthetic", "-p", "taskspernode=2", "tp_size=2", env=parameters(**QUICK)
     )

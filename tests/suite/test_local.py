@@ -12,7 +12,7 @@ import pytest
 from perjoule.core.processes import family, is_running
 from perjoule.core.run_folder import RunFolder
 from perjoule.core.supervisor import end_processes
-from perjoule.suite.in_place import run_in_place, still_runs
+from perjoule.suite.local import run_locally, still_runs
 
 LEAVES_A_TASK = "setsid sleep 600 & echo $! > .task; mv .task task"
 
@@ -29,7 +29,7 @@ def test_no_process_outlives_its_job(then, seconds, ending, monkeypatch):
     monkeypatch.setattr(subprocess.Popen, "wait", wait_once_started)
     folder = RunFolder(Path.cwd())
     folder.script.write_text(f"{LEAVES_A_TASK}; {then}\n")
-    run_in_place(folder, seconds)
+    run_locally(folder, seconds)
     assert folder.ending.read_text() == ending and not still_runs(folder)
     assert not is_running(int(Path("task").read_text()))
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from perjoule.core.errors import InputError
-from perjoule.core.vocabulary import VOCABULARY
+from perjoule.data.vocabulary import VOCABULARY
 
 Encode = Callable[[list[str]], list[list[int]]]
 BYTES = "bytes"

@@ -13,8 +13,8 @@ from support.in_process import perjoule, refusal
 from support.server import served
 
 from perjoule.core.errors import InputError
-from perjoule.core.examples import read_examples
-from perjoule.prepare.sentiment140 import read_tweets
+from perjoule.data.examples import read_examples
+from perjoule.data.sentiment140 import read_tweets
 
 HEADER = ["target", "ids", "date", "flag", "user", "text"]
 TEXTS = ['so, "tired"; again ', "caf\xe9 au lait \x85 mm", "mojibake \xc3\xa9 here", "=1+1 is\ttwo", "two\nlines of it"]

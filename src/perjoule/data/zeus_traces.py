@@ -6,7 +6,7 @@ from pathlib import Path
 
 from perjoule.core.errors import InputError
 from perjoule.core.locations import cache_dir
-from perjoule.prepare.download import Progress, download
+from perjoule.data.download import Progress, download
 
 URL = "https://raw.githubusercontent.com/ml-energy/zeus/6c02e49a2722db7c930d3a47a7cd7150f0b39b58/trace"
 # The training trace comes last: the simulator takes a folder that has it for complete.
