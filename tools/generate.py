@@ -4,7 +4,7 @@ import argparse
 import re
 import runpy
 import sys
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 from unittest import mock
 
@@ -24,7 +24,7 @@ from perjoule.workloads import WORKLOADS, find
 ROOT = Path(__file__).resolve().parents[1]
 BEGIN = "    # `make generate` writes the rest of this list from the declarations. To change a line, move it above.\n"
 PATTERNS = "    # `make generate` writes one pattern for each column of the tables that use this set.\n"
-NOTICE = "<!-- `make generate` writes this page from the code. -->"
+NOTICE = "<!-- `make generate` writes the rest of this page from the code. -->"
 # Staging sets these from the parameter datadir, and would overwrite what a script gave.
 SET_BY_DATADIR = ("dataset", "input_files", "data_dir")
 SET_BY_CONFIG = ("architecture",)
@@ -87,69 +87,110 @@ def scripts():
 
 
 def table(titles, rows):
-    lines = [titles, ["---"] * len(titles), *rows]
-    return "\n".join("| " + " | ".join(str(cell).replace("|", "\\|") for cell in line) + " |" for line in lines)
+    lines = []
+    for row in [titles, *rows]:
+        cells = [str(cell).replace("|", "\\|") for cell in row]
+        lines.append("| " + " | ".join(cells) + " |")
+    lines.insert(1, "|" + "---|" * len(titles))
+    return "\n".join(lines)
 
 
 def code(*words):
     return ", ".join(f"`{word}`" for word in words if word not in (None, (), ""))
 
 
-def page(title, introduction, sections):
-    parts = [part for heading, body in sections.items() for part in (f"## {heading}", body)]
-    return "\n\n".join([f"# {title}", NOTICE, introduction, *parts]) + "\n"
+def page(name, sections, level="##"):
+    """The page's own text up to the notice, and then the sections."""
+    parts = [read(name).partition(NOTICE)[0] + NOTICE]
+    for heading, body in sections.items():
+        parts += [f"{level} {heading}", body]
+    return "\n\n".join(parts) + "\n"
+
+
+def name_workloads(names):
+    others = [name for name in WORKLOADS if name not in names]
+    if not others:
+        return "All workloads"
+    if len(others) < len(names) - 1:
+        return f"All but {code(*others)}"
+    return code(*names)
+
+
+def joint_cell(cell_by_workload):
+    """The cell that most workloads have, followed by those that differ."""
+    workloads_by_cell = defaultdict(list)
+    for name, cell in cell_by_workload.items():
+        workloads_by_cell[cell].append(name)
+    usual, *others = sorted(workloads_by_cell, key=lambda cell: -len(workloads_by_cell[cell]))
+    if not others:
+        return usual
+    parts = [usual or "none"]
+    for cell in others:
+        parts.append(f"*{', '.join(workloads_by_cell[cell])}:* {cell or 'none'}")
+    return "<br>".join(parts)
 
 
 def workload_sections(titles, rows_of):
-    """A row that most workloads have stands once."""
-    rows = {name: list(map(tuple, rows_of(find(name)))) for name in WORKLOADS}
-    counts = Counter(row for own in rows.values() for row in own)
-    shared = [row for row, count in counts.items() if count > len(rows) / 2]
-    lacking = (code(*(name for name, own in rows.items() if row[0] not in [mine[0] for mine in own])) for row in shared)
-    common = table([*titles, "Not in"], ([*row, names] for row, names in zip(shared, lacking, strict=True)))
-    sections = {"Most workloads": f"A workload's own section may give one of these anew.\n\n{common}"}
-    for name, own in rows.items():
-        rest = table(titles, (row for row in own if row not in shared))
-        sections[code(name)] = f"It has these, beside those of [most workloads](#most-workloads).\n\n{rest}"
-    return sections
+    """One row for each first cell, under a heading that names the workloads that have it."""
+    variants = defaultdict(dict)
+    for name in WORKLOADS:
+        for row in rows_of(find(name)):
+            variants[row[0]][name] = row
+    groups = defaultdict(list)
+    for rows in variants.values():
+        columns = zip(*rows.values(), strict=True)
+        groups[tuple(rows)].append([joint_cell(dict(zip(rows, cells, strict=True))) for cells in columns])
+    widest_first = sorted(groups, key=len, reverse=True)
+    return {name_workloads(names): table(titles, groups[names]) for names in widest_first}
+
+
+def parameter_values(p):
+    if p.choices:
+        return code(*p.choices)
+    words = {int: "integer", float: "number", str: "text", bool: "boolean"}[p.kind]
+    if p.many:
+        words += " list"
+    for sign, bound in (("≥", p.least), (">", p.above), ("≤", p.most)):
+        if bound is not None:
+            words += f" {sign}{bound}"
+    return words
+
+
+def parameter_name(p):
+    """The name for `-p`, and the trainer's flag where that does not follow from the name."""
+    flag = p.flag.replace("_", "-")
+    if p.name in SET_BY_TAGS:
+        return f"`{flag}`, set by a tag"
+    if p.name in SET_BY_DATADIR:
+        return f"`{flag}`, set by `datadir`"
+    if p.name in SET_BY_CONFIG:
+        return f"`{flag}`, set by `model_config`"
+    return code(p.jube)
 
 
 def parameter_row(p):
-    bounds = {"at least": p.least, "above": p.above, "at most": p.most}
-    kind = {int: "whole number", float: "number", str: "text", bool: "`True` or `False`"}[p.kind]
-    limits = [f"{words} {bound}" for words, bound in bounds.items() if bound is not None]
-    values = code(*p.choices) if p.choices else ", ".join([f"list, each a {kind}" if p.many else kind, *limits])
-    name = "a tag" if p.name in SET_BY_TAGS else "see `datadir`" if p.name in SET_BY_DATADIR else code(p.jube)
-    name = "see `model_config`" if p.name in SET_BY_CONFIG else name
-    only = {"ipu": " (IPUs only)", "layout": " (CPUs and GPUs only)"}.get(p.group, "")
-    return [name, code(p.flag), code(p.default), values, p.role, p.about + only]
+    flag = p.flag.replace("_", "-")
+    follows_from_name = flag == "--" + p.jube.replace("_", "-") or flag in parameter_name(p)
+    only = {"ipu": " (IPUs only)", "layout": " (not on IPUs)"}.get(p.group, "")
+    shown_flag = "" if follows_from_name else code(flag)
+    return [parameter_name(p), shown_flag, code(p.default), parameter_values(p), p.role, p.about + only]
 
 
-def parameters_page():
-    titles = ["Name for `-p`", "Trainer's flag", "Trainer's default", "Values", "Role", "Meaning"]
-    return page(
-        "Parameters",
-        "Set a parameter with `perjoule run NAME -p NAME=VALUE`, or with its flag when you start a trainer yourself.\n"
-        "The JUBE scripts in `benchmarks/` choose some defaults by model size and machine. `--dry-run` shows them.\n"
-        "The parameters of the job itself, such as `nodes` and `queue`, are in `platform/system.yaml`.\n"
-        "`perjoule run` finds the data itself, or takes it from the parameter `datadir`.\n\n"
-        "A parameter whose role is *work* changes what is computed, so runs that differ in it are not compared.\n"
-        "A *means* changes only how the work is done or measured. A *path* only says where a file is.",
-        workload_sections(titles, lambda workload: map(parameter_row, workload.spec.parameters())),
-    )
+def parameter_sections():
+    titles = ["Name", "Flag", "Default", "Values", "Role", "Meaning"]
+    return workload_sections(titles, lambda workload: map(parameter_row, workload.spec.parameters()))
 
 
-def metrics_page():
-    def row(m):
-        return [code(m.key), m.title, code(m.column), m.unit, m.better or "", "yes" * m.needs_energy]
+def metric_row(metric):
+    meaning = metric.title
+    if metric.needs_energy:
+        meaning += ", from energy"
+    return [code(metric.key), meaning, code(metric.column), metric.better or ""]
 
-    titles = ["Key", "Meaning", "Column", "Unit", "Better", "Needs energy"]
-    return page(
-        "Metrics",
-        "The keys are those under `metrics` in `result.json`, and the columns are those of JUBE's table.\n"
-        "A metric that is unknown is left blank. Energy is known only if the whole window was measured.",
-        workload_sections(titles, lambda workload: map(row, workload.all_metrics)),
-    )
+
+def metric_sections():
+    titles = ["Key", "Title", "Column", "Better"]
+    return workload_sections(titles, lambda workload: map(metric_row, workload.all_metrics))
 
 
 class Built(BaseException):
@@ -169,36 +210,67 @@ def script_parser(script):
     raise AssertionError(f"{script} parsed no arguments")
 
 
-def flag_sections(name, parser, shown_elsewhere=()):
-    rows, inner = [], {}
+def flag_usage(action):
+    """The flag and its value. Spellings that differ only in underscores stand once."""
+    spellings = {}
+    for option in action.option_strings:
+        spellings.setdefault(option.replace("_", "-"), option)
+    words = ", ".join(spellings.values())
+    if action.nargs == 0:
+        return code(words)
+    value = action.metavar or "|".join(map(str, action.choices or ())) or action.dest.upper()
+    if isinstance(value, tuple):
+        value = " ".join(value)
+    return code(f"{words} {value}".strip())
+
+
+def flag_rows(command, parser, shown_elsewhere=()):
+    """The rows of a command and of its subcommands, by their names."""
+    rows = {command: []}
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
             for word, subparser in action.choices.items():
-                inner.update(flag_sections(f"{name} {word}", subparser))
+                rows.update(flag_rows(f"{command} {word}", subparser))
         elif action.help != argparse.SUPPRESS and action.dest not in ("help", *shown_elsewhere):
-            value = action.metavar or "|".join(map(str, action.choices or ())) or action.dest.upper()
-            value = " ".join(value) if isinstance(value, tuple) else value
-            usage = " ".join(filter(None, [", ".join(action.option_strings), action.nargs != 0 and value]))
-            rows.append([code(usage), (action.help or "").replace("%%", "%")])
-    return {**({code(name): table(["Flag", "Meaning"], rows)} if rows else {}), **inner}
+            rows[command].append((flag_usage(action), (action.help or "").replace("%%", "%")))
+    return rows
 
 
-def flags_page():
+def flag_sections():
     declared = {p.name for name in WORKLOADS for p in find(name).spec.parameters()}
-    sections = {}
+    rows = {}
     for name in COMMANDS:
-        sections.update(flag_sections(f"perjoule {name}", command_parser(name), declared if name == "tune" else ()))
+        rows.update(flag_rows(f"perjoule {name}", command_parser(name), declared if name == "tune" else ()))
     for script in SCRIPTS:
-        sections.update(flag_sections(script, script_parser(script), declared))
-    introduction = "Every command has `--help`. The trainers and `perjoule tune` also take the flags in "
-    return page("Flags", introduction + "[Parameters](parameters.md).", sections)
+        rows.update(flag_rows(script, script_parser(script), declared))
+
+    commands_by_row = defaultdict(list)
+    for command, own in rows.items():
+        for row in own:
+            commands_by_row[row].append(Path(command.removeprefix("perjoule ")).name)
+    shared = {row: commands for row, commands in commands_by_row.items() if len(commands) > 1}
+
+    shared_rows = [[*row, code(*commands)] for row, commands in shared.items()]
+    sections = {"Shared flags": table(["Flag", "Meaning", "Commands"], shared_rows)}
+    for command, own in rows.items():
+        rest = [row for row in own if row not in shared]
+        if rest:
+            sections[code(command)] = table(["Flag", "Meaning"], rest)
+    return sections
+
+
+def pages():
+    parameters, results, cli = (f"docs/reference/{name}.md" for name in ("parameters", "results", "cli"))
+    return {
+        parameters: page(parameters, parameter_sections()),
+        results: page(results, metric_sections(), level="###"),
+        cli: page(cli, flag_sections(), level="###"),
+    }
 
 
 def generated():
     """Each file's text, by its path in the checkout."""
-    pages = {"parameters": parameters_page(), "metrics": metrics_page(), "flags": flags_page()}
-    references = {f"docs/reference/{name}.md": text for name, text in pages.items()}
-    return {**dict(parameter_files()), **tables(), **scripts(), **references}
+    return {**dict(parameter_files()), **tables(), **scripts(), **pages()}
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The commands of docs/how-to/choose.md print what the page shows."""
+"""The commands of docs/how-to/compare-and-plan.md print what the page shows."""
 
 import re
 import shlex
@@ -9,7 +9,7 @@ from support.commands import ROOT
 from support.in_process import perjoule
 from support.tender import make_series
 
-PAGE = (ROOT / "docs/how-to/choose.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/how-to/compare-and-plan.md").read_text(encoding="utf-8")
 CARAML = (
     "JobID,System,Model,ModelSize,Dataset,Nodes,Devices,GlobalBatchSize,Time/iteration(s),Tokens/second\n"
     "11,A100,GPT,800M,OSCAR,1,4,32,1.09,60000.50\n"

@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def tokens(page):
@@ -48,5 +48,5 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_the_manual_shows_the_example_as_it_is():
-    blocks = [token.content for token in tokens(ROOT / "docs/how-to/own-workload.md") if token.type == "fence"]
+    blocks = [token.content for token in tokens(ROOT / "docs/how-to/your-own-code.md") if token.type == "fence"]
     assert (ROOT / "examples/matmul.py").read_text(encoding="utf-8") in blocks

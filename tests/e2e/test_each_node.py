@@ -147,7 +147,8 @@ def faulty(slurm):
 
 
 def test_the_how_to_leads_from_a_drained_and_a_slow_node_to_a_signed_page(slurm, faulty):
-    page = (ROOT / "docs/how-to/acceptance.md").read_text()
+    page = (ROOT / "docs/how-to/accept-and-watch.md").read_text()
+    page = page.partition("\n## Accept a machine\n")[2].partition("\n## ")[0]
     Path("contract.yaml").write_text("".join(re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)))
     check_names(read_contract(Path("contract.yaml")), [])
     for theirs, ours in {"n[001-512]": "n[1-2]", "n017": "n2", "800M": "tiny"}.items():

@@ -14,7 +14,7 @@ from perjoule.workloads import find
 
 def test_nothing_that_repeats_a_declaration_is_stale():
     files = runpy.run_path(str(ROOT / "tools/generate.py"))["generated"]()
-    assert {"docs/reference/flags.md", "jube/shared/table.yaml", "benchmarks/gpt2/common.yaml"} <= set(files)
+    assert {"docs/reference/cli.md", "jube/shared/table.yaml", "benchmarks/gpt2/common.yaml"} <= set(files)
     stale = [name for name, text in files.items() if (ROOT / name).read_text(encoding="utf-8") != text]
     assert not stale, "run `make generate`"
 
