@@ -155,7 +155,7 @@ def cpu_seconds_of_children():
 def overheads(result, steps=2000, seconds=5):
     """Of the trainer's step, with a task that loads each batch and trains nothing."""
     (workload, spec), step_s = stored(result["spec"]), result["metrics"]["time_per_iteration_s"]
-    task, rows = workload.build(replace(spec, steps=steps)), spec.sequences_per_step(1)
+    task, rows = workload.build(replace(spec, steps=steps)), spec.samples_per_step(1)
     task.step = lambda index: task.batch(index * rows, rows)[0][0, 0].float()
     with tempfile.TemporaryDirectory() as folder:
         group = ProcessGroup(RANK, torch.device("cpu"), Path(folder))

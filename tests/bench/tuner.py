@@ -14,10 +14,9 @@ from perjoule.core.files import read_record
 from perjoule.core.flags import to_flags
 from perjoule.core.parameters import flag_name
 from perjoule.policy.search.space import Setting
+from perjoule.study.tuner.allocation import here, prepare_trials
 from perjoule.study.tuner.options import TuneOptions
 from perjoule.study.tuner.trials import Trainer
-from perjoule.suite.allocation import here
-from perjoule.suite.tuning import prepare_trials
 from perjoule.train.backends.devices import find_cpu
 from perjoule.workloads import find
 from perjoule.workloads.decoder.hf_config import architecture_of

@@ -18,8 +18,7 @@ from perjoule.analysis.contract import check_names, read_contract
 from perjoule.core.errors import InputError
 from perjoule.core.hostlist import expand
 from perjoule.suite import each_node
-from perjoule.suite.node_filter import barred_nodes
-from perjoule.suite.nodes import read_cluster
+from perjoule.suite.nodes import barred_nodes, read_cluster
 from perjoule.suite.slurm import request_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("each-node")]

@@ -14,7 +14,7 @@ from support.commands import BIN, QUICK, parameters, perjoule, read_json, refusa
 
 from perjoule.core.run_folder import RunFolder
 from perjoule.results.combine import combine_run
-from perjoule.suite.local import run_locally
+from perjoule.suite.submit import run_locally
 
 RUN = (BIN / "perjoule", "run", "gpt2", "--tag", "tiny", "synthetic", "CPU")
 FIRST = Path("runs/000000/000000_benchmark/work")

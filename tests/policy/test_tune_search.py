@@ -91,7 +91,7 @@ def test_sharding_never_runs_a_stage_below_one_that_ran_out(stages, results):
 def test_micro_batch_keeps_the_global_batch_and_finds_all_that_fit(per_rank, ranks, largest):
     search = begin("micro_batch", replace(GPUS, global_batch_size=per_rank * ranks, precision="fp32"), ranks)
     done = drive(search, lambda trial: ok() if trial.setting.batch_size <= largest else OOM)
-    assert {search.space.spec(trial.setting).sequences_per_step(ranks) for trial, _ in done} == {per_rank * ranks}
+    assert {search.space.spec(trial.setting).samples_per_step(ranks) for trial, _ in done} == {per_rank * ranks}
     fitting = [size for size in range(1, largest + 1) if per_rank % size == 0]
     assert [trial.setting.batch_size for trial, result in done if result.status == "ok"] == fitting
     assert len(done) <= len(fitting) + 2

@@ -10,12 +10,12 @@ from perjoule.core.platforms import PLATFORMS
 from perjoule.selftest.runner import flags
 from perjoule.workloads import WORKLOADS, find, stored
 
-GPUS = [name for name, platform in PLATFORMS.items() if platform.accelerator and not platform.pipelined]
+GPUS = [name for name, platform in PLATFORMS.items() if platform.accelerator and not platform.is_ipu]
 
 
 @pytest.mark.parametrize("device", PLATFORMS)
 def test_every_workload_is_named_and_every_trial_is_a_command_that_the_trainer_takes(device):
-    _, plan = planned(1 if PLATFORMS[device].pipelined else 4, ipus=16, device=device)
+    _, plan = planned(1 if PLATFORMS[device].is_ipu else 4, ipus=16, device=device)
     names = [check.name for check in plan.checks]
     assert len(set(names)) == len(names)
     assert {name.split()[1] for name in names if name.startswith("loss ")} == set(WORKLOADS)

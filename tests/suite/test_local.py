@@ -12,7 +12,7 @@ import pytest
 from perjoule.core.processes import family, is_running
 from perjoule.core.run_folder import RunFolder
 from perjoule.core.supervisor import end_processes
-from perjoule.suite.local import run_locally, still_runs
+from perjoule.suite.submit import run_locally, still_runs
 
 LEAVES_A_TASK = "setsid sleep 600 & echo $! > .task; mv .task task"
 

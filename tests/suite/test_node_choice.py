@@ -13,7 +13,7 @@ from perjoule.core.hostlist import expand
 from perjoule.core.locations import suite_root
 from perjoule.results.status import run_status
 from perjoule.suite.context import decide_from
-from perjoule.suite.node_filter import barred_nodes
+from perjoule.suite.nodes import barred_nodes
 from perjoule.suite.slurm import request_of
 
 

@@ -11,8 +11,8 @@ from support.made_runs import make_run
 
 from perjoule.core.accelerators import GIB, systems
 from perjoule.core.errors import InputError
+from perjoule.study.tuner.allocation import here
 from perjoule.study.tuner.options import TuneOptions
-from perjoule.suite.allocation import here
 from perjoule.workloads import find
 
 CONFIG = {"model_type": "llama", "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}

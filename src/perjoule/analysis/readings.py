@@ -37,7 +37,7 @@ def place_name(place: Place) -> str:
 def is_pipeline(run: StoredRun) -> bool:
     """Its stages do unlike work."""
     platform = PLATFORMS.get(run.traits.get("device", ""))
-    return bool(run.traits.get("ipus_per_replica" if platform and platform.pipelined else "pipeline_parallel", 1) != 1)
+    return bool(run.traits.get("ipus_per_replica" if platform and platform.is_ipu else "pipeline_parallel", 1) != 1)
 
 
 def _of_devices(run: StoredRun, key: str) -> list[tuple[str, str, float | None]]:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from perjoule.cli.terminal import progress_bar
 from perjoule.core.errors import InputError
-from perjoule.core.locations import cache_dir, capriccio_dir
+from perjoule.core.locations import cache_dir
 from perjoule.data import capriccio, sentiment140
 from perjoule.data.download import download
+from perjoule.data.examples import capriccio_dir
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

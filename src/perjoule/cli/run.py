@@ -24,12 +24,12 @@ from perjoule.results.status import log_tail
 from perjoule.suite import slurm
 from perjoule.suite.benchmarks import NAMES, SELFTEST, TUNERS, Benchmark, locate
 from perjoule.suite.context import CONTROLS, PREFIX, Context
-from perjoule.suite.custom_script import with_command
 from perjoule.suite.drive import Refused, RunDriver, find_run
 from perjoule.suite.each_node import WHOLE_QUEUE
-from perjoule.suite.feeder import WAIT_MINUTES, held_jobs
 from perjoule.suite.jube import require_jube
 from perjoule.suite.jube_files import job_folders, planned_jobs
+from perjoule.suite.jube_script import with_command
+from perjoule.suite.submission_queue import WAIT_MINUTES, held_jobs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from perjoule.cli.display import print_study
 from perjoule.core.errors import InputError, RunFailure
 from perjoule.core.log import log
-from perjoule.study.processes import interrupt_on_termination
+from perjoule.core.supervisor import interrupt_on_termination
 from perjoule.study.sweep.plan import plan
 from perjoule.study.sweep.ray_options import ray_options
 from perjoule.study.sweep.session import Resources, Sweep

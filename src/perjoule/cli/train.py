@@ -60,7 +60,7 @@ def _combine(folder: RunFolder) -> dict[str, Any]:
 def _train(workload: Workload[Any], argv: Sequence[str]) -> int:
     arguments = _parser(workload).parse_args(argv)
     spec, rank = spec_from(arguments, workload.spec), this_rank().with_known_world()
-    if workload.counts_itself:
+    if workload.is_external:
         from perjoule.tracking.command import run_in_job
 
         return run_in_job(
@@ -93,7 +93,7 @@ def _train(workload: Workload[Any], argv: Sequence[str]) -> int:
     code = 0 if status in (OK, COMPILED) else 1
     # An orderly exit would wait for ranks that are gone, and freeing a model that holds a gloo group can deadlock.
     # poprun's MPI wants one, though.
-    if rank.world > 1 and (code or not spec.platform.pipelined):
+    if rank.world > 1 and (code or not spec.platform.is_ipu):
         sys.stdout.flush()
         os._exit(code)
     return code

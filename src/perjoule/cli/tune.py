@@ -17,10 +17,9 @@ from perjoule.core.study_record import STUDY_FILE, Study
 from perjoule.core.workload import tuning_of
 from perjoule.policy.search import ALGORITHMS
 from perjoule.policy.search.objective import OBJECTIVES
+from perjoule.study.tuner.allocation import Allocation, here
 from perjoule.study.tuner.options import TuneOptions
 from perjoule.study.tuner.tuning import TuningJob
-from perjoule.suite.allocation import here
-from perjoule.suite.tuning import Allocation
 from perjoule.workloads import WORKLOADS, find
 
 _TUNED = [workload for workload in map(find, WORKLOADS) if workload.tuning]

@@ -18,12 +18,12 @@ from perjoule.core.study_record import STUDY_FILE, read_study
 from perjoule.results import row
 from perjoule.results.hosts import allocated
 from perjoule.results.status import log_tail
+from perjoule.study.tuner.allocation import Allocation, plan_tuning
 from perjoule.study.tuner.tuning import TuningJob
 from perjoule.suite.context import Context
 from perjoule.suite.jube_files import job_folders
 from perjoule.suite.plan import Planned
 from perjoule.suite.scripts import Slot
-from perjoule.suite.tuning import Allocation, plan_tuning
 from perjoule.workloads import stored
 
 _ANSWER_FILE = "answer.txt"

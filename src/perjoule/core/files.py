@@ -1,14 +1,15 @@
-"""Atomic writes and versioned JSON records."""
+"""Atomic writes, locks and versioned JSON records."""
 
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import tempfile
 import uuid
 from pathlib import Path
-from typing import Any, Iterator
+from typing import IO, Any, Iterator
 
 from perjoule.core.errors import InputError, is_disk_full
 
@@ -112,3 +113,17 @@ def read_record(path: Path, kind: str) -> dict[str, Any]:
     except ValueError as error:
         raise InputError(f"{path} is damaged ({error}). Restore it, or repeat the run.") from None
     return check_format(record, kind, path)
+
+
+def try_lock(stream: IO[Any]) -> bool:
+    """Take a file's lock, and return whether no one else held it.
+
+    The kernel releases it when its last holder ends, however that ends. For NFS, the stream must be open for writing.
+    """
+    try:
+        fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # some parallel file systems have no locks
+    return True

@@ -20,7 +20,3 @@ def cache_dir() -> Path:
     if chosen:
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "perjoule"
-
-
-def capriccio_dir() -> Path:
-    return cache_dir() / "data" / "capriccio"

@@ -18,7 +18,7 @@ class Platform:
     container_flags: tuple[str, ...] = ()
     power_control: bool = False  # whether a power limit can be set
     # One process drives whole replicas, each a compiled pipeline over several devices. Elsewhere a rank has one device.
-    pipelined: bool = False
+    is_ipu: bool = False
     nominal_watts: float | None = None  # of one device, where it has no power limit to read
     host_paths: tuple[str, ...] = ()  # bound into an image where the node has them; the job's shell expands them
 
@@ -29,7 +29,7 @@ class Platform:
     @property
     def unused_group(self) -> str:
         """The parameters that mean nothing here."""
-        return "layout" if self.pipelined else "ipu"
+        return "layout" if self.is_ipu else "ipu"
 
 
 CPU = Platform("cpu", "CPU", None, "pytorch.TorchBackend", ("bf16", "fp32"), "cpu")
@@ -63,7 +63,7 @@ IPU = Platform(
     ("fp16", "fp32"),
     "graphcore",
     "gc",
-    pipelined=True,
+    is_ipu=True,
     nominal_watts=185,
     host_paths=("$IPUOF_CONFIG_PATH", "/etc/ipuof.conf.d"),
 )

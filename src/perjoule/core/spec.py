@@ -123,12 +123,12 @@ class Spec:
         return 1
 
     def data_parallel(self, ranks: int) -> int:
-        return ranks * self.replication_factor if self.platform.pipelined else ranks // self.ranks_per_replica
+        return ranks * self.replication_factor if self.platform.is_ipu else ranks // self.ranks_per_replica
 
     def devices(self, ranks: int) -> int:
-        return self.data_parallel(ranks) * self.ipus_per_replica if self.platform.pipelined else ranks
+        return self.data_parallel(ranks) * self.ipus_per_replica if self.platform.is_ipu else ranks
 
-    def sequences_per_step(self, ranks: int) -> int:
+    def samples_per_step(self, ranks: int) -> int:
         return self.data_parallel(ranks) * self.batch_size * self.accumulation * self.device_iterations
 
     def batch_settings(self, ranks: int) -> dict[str, int]:
@@ -136,7 +136,7 @@ class Spec:
         return {
             "devices": self.devices(ranks),
             "data_parallel": self.data_parallel(ranks),
-            "global_batch_size": self.sequences_per_step(ranks),
+            "global_batch_size": self.samples_per_step(ranks),
             "sequence_length": self.length,
         }
 

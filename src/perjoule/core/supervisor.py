@@ -128,3 +128,10 @@ def main(caller: str, *argv: str) -> int:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {-code})
         signal.raise_signal(-code)
     return code
+
+
+def interrupt_on_termination() -> None:
+    """Make SIGTERM and SIGHUP act as Ctrl-C, so that a command can still write what it has found."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)

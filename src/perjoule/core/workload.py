@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Callable, Generic, Mapping, NamedTuple, Sequence
 
 from perjoule.core import metrics
-from perjoule.core.checks import check_device
+from perjoule.core.accelerators import systems
 from perjoule.core.errors import InputError
 from perjoule.core.flags import check_values
 from perjoule.core.metrics import Metric
@@ -16,7 +16,36 @@ from perjoule.core.parameters import PATH, WORK
 from perjoule.core.platforms import Platform, runs_on
 from perjoule.core.spec import DEFAULT_WINDOW_S, AnySpec, Spec
 from perjoule.core.task import Task
-from perjoule.core.tuning import Tuning
+
+
+class Axis(NamedTuple):
+    """A parameter that may be varied without changing the work."""
+
+    name: str  # of the parameter, and of its field in policy/search's Setting
+    title: str  # of its column
+    about: str  # for the flag that lists its allowed values
+    spreads: bool = False  # it has a value for each IPU, and a single one stands for all
+
+
+class Tuning:
+    """What a workload tells the tuner. One that is tuned on CPUs and GPUs also has a memory model."""
+
+    set_by_staging: tuple[str, ...] = ()  # parameters that `perjoule run` fills in itself, and does not take
+
+    def __init__(self, axes: tuple[Axis, ...]) -> None:
+        self.axes = axes
+
+    def usual(self, spec: Any, ranks_per_node: int) -> dict[str, Sequence[Any]]:
+        """For each axis, the values that are tried where the user gave none."""
+        raise NotImplementedError
+
+    def size_tag(self, spec: Any) -> str:
+        """For the command that runs the winner."""
+        raise NotImplementedError
+
+    def datadir(self, spec: Any) -> str:
+        """The value of the parameter `datadir` that stages the same data, or nothing if that is synthetic."""
+        raise NotImplementedError
 
 
 class Measured(NamedTuple):
@@ -60,7 +89,7 @@ class Workload(Generic[AnySpec]):
     platforms: tuple[str, ...] = ("cpu", "cuda")
     sizes: tuple[str, ...] = ()  # its tags
     script: str | None = None  # its file in jube/, if not NAME_benchmark.yaml
-    counts_itself = False  # a user's program takes the steps, and each rank's record holds the work that it did
+    is_external = False  # a user's program takes the steps, and each rank's record holds the work that it did
     unshown: tuple[str, ...] = ()  # those of its `settings` that a terminal leaves to the CSV file
     tuning: Tuning | None = None  # what the tuner may vary
 
@@ -97,7 +126,7 @@ class Workload(Generic[AnySpec]):
     def resolve(self, spec: AnySpec, ranks: int) -> AnySpec:
         """Check a specification for a number of ranks, and fill in what follows from the rest."""
         check_values(spec)
-        check_device(spec)
+        _check_device(spec)
         if spec.platform not in runs_on(self.platforms):
             raise InputError(f"{self.title} does not run on {spec.platform.noun}s. Use {' or '.join(self.platforms)}.")
         bounded = spec.steps or spec.duration or spec.epochs
@@ -180,3 +209,22 @@ def tuning_of(workload: Workload[Any]) -> Tuning:
     if not workload.tuning:
         raise InputError(f"{workload.title} declares nothing that the tuner could vary. Sweep its parameters with -p.")
     return workload.tuning
+
+
+def _check_device(spec: Spec) -> None:
+    """Refuse what the chosen kind of device cannot do."""
+    system, platform = systems().get(spec.system or ""), spec.platform
+    if system and system.device != spec.device:
+        raise InputError(f"system {spec.system} means --device {system.device}, not {spec.device}. Drop one.")
+    if spec.precision not in (None, *platform.precisions):
+        raise InputError(
+            f"{platform.noun}s have no {spec.precision}. Use precision {' or '.join(platform.precisions)}."
+        )
+    if system and spec.precision in system.lacks:
+        raise InputError(f"the {spec.system} has no {spec.precision}. Use precision {platform.precisions[0]}.")
+    if platform.is_ipu and spec.memory_limit:
+        raise InputError("a memory limit is for CPUs and GPUs. On IPUs, compile to see what fits (--compile-only).")
+    if spec.power_limit and not spec.measures_gpus:
+        raise InputError(f"a power limit is for GPUs, and this run is on the {spec.device}. Drop power_limit.")
+    if not platform.is_ipu and spec.replication_factor != 1:
+        raise InputError("--replication-factor is for IPUs. On CPUs and GPUs start one rank per replica.")

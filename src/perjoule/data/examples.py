@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from perjoule.core.errors import InputError
+from perjoule.core.locations import cache_dir
 from perjoule.core.tables import as_text
 
 TRAIN_SHARE = 0.85
@@ -61,3 +62,7 @@ def _example(line: str, path: Path, number: int) -> tuple[str, str]:
         )
     # JSON can spell half a character, which no tokenizer takes.
     return text if text.isascii() else text.encode(errors="replace").decode(), str(label).strip().lower()
+
+
+def capriccio_dir() -> Path:
+    return cache_dir() / "data" / "capriccio"

@@ -22,8 +22,8 @@ def main_script() -> Path | None:
 
 def code_provenance(workload: str, launcher: Path | None) -> dict[str, Any]:
     """Identifies perjoule's code, with that of a workload named `module:Class`, and the image around it."""
-    module, is_external, _ = workload.partition(":")
-    modules = [module.partition(".")[0]] if is_external else []
+    module, colon, _ = workload.partition(":")
+    modules = [module.partition(".")[0]] if colon else []
     return {
         "commit": source_commit(),
         "code_digest": code_digest(modules, launcher),

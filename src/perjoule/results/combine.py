@@ -55,7 +55,7 @@ def combine_run(folder: RunFolder, output: Path, paths: Sequence[Path] = ()) -> 
     marker = folder.ending.read_text() if folder.ending.exists() else ""
     log = log_tail(folder.path / job.get("error_log", "job.err"))
     status, reason = run_status(records, ranks, marker, log)
-    if workload.counts_itself:
+    if workload.is_external:
         status, reason = counted_status(records, status, log) or (status, reason)
         planned_ranks = planned_ranks if ranks % planned_ranks else ranks  # each task may start ranks of its own
     status, reason = group_status(folder, job) or (status, reason)
@@ -66,7 +66,7 @@ def combine_run(folder: RunFolder, output: Path, paths: Sequence[Path] = ()) -> 
     total = total_of(loaded, devices=sensed)
     devices = [{"rank": r["rank"], "host": r["host"], **r["device"]} for r in records if "device" in r]
     uuids = [device["uuid"] for device in devices if device.get("uuid")]
-    if status == OK and len(set(uuids)) < len(uuids) and not workload.counts_itself:
+    if status == OK and len(set(uuids)) < len(uuids) and not workload.is_external:
         status, reason = FAILED, "several ranks ran on one GPU. Give each task its own."
 
     if status == OK and ranks != planned_ranks:

@@ -52,7 +52,7 @@ class SelfTest(Workload[SelfTestSpec]):
             spec,
             size=spec.size if platform.accelerator else "tiny",
             duration=spec.duration or (4.0 if platform.accelerator else 2.0),
-            trial_limit=spec.trial_limit or (1800.0 if platform.pipelined else 300.0),
+            trial_limit=spec.trial_limit or (1800.0 if platform.is_ipu else 300.0),
         )
         return super().resolve(spec, ranks)
 

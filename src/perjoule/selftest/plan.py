@@ -56,7 +56,7 @@ def make_plan(spec: SelfTestSpec, ranks: int, data: Path, ipus: int = 0, poprun:
         planner.losses(workload)
         planner.real_run(workload)
         planner.fast_paths(workload)
-        (planner.ipu_layouts if spec.platform.pipelined else planner.layouts)(workload)
+        (planner.ipu_layouts if spec.platform.is_ipu else planner.layouts)(workload)
     for workload in workloads:
         if workload not in trained:
             trains = "training" in workload.spec.groups
@@ -76,7 +76,7 @@ def make_plan(spec: SelfTestSpec, ranks: int, data: Path, ipus: int = 0, poprun:
 class _Planner:
     def __init__(self, spec: SelfTestSpec, ranks: int, ipus: int, trials: Trials) -> None:
         self._spec, self._platform, self._ranks, self._ipus, self._trials = spec, spec.platform, ranks, ipus, trials
-        self._on_gpus = self._platform.accelerator and not self._platform.pipelined
+        self._on_gpus = self._platform.accelerator and not self._platform.is_ipu
         self.checks: dict[str, list[Check]] = {group: [] for group in GROUPS}
 
     def _check(self, group: str, name: str, judge: str, *trials: SelftestTrial, **options: Any) -> None:
@@ -99,7 +99,7 @@ class _Planner:
         return self._trials.timed(workload, "usual")
 
     def devices(self) -> None:
-        if self._platform.pipelined:
+        if self._platform.is_ipu:
             self.skip("devices", "own device", "one process holds all IPUs. See `measured energy`.")
             self.skip("devices", "own sensor", "no IPU of a pipeline can be loaded alone. See `measured energy`.")
             self.skip("energy", "counter and integral", "IPUs have no energy counter.")
@@ -123,7 +123,7 @@ class _Planner:
         brief = self._trials.brief
         # IPUs have one implementation, so their reference is the host's.
         host: dict[str, Any] = {"device": CPU.name, "system": None, "energy_methods": ()}
-        reference = brief(workload, "reference", implementation="reference", **host if self._platform.pipelined else {})
+        reference = brief(workload, "reference", implementation="reference", **host if self._platform.is_ipu else {})
         tried = {"tuned fp32": self._single(workload)}
         if self._on_gpus:
             tried["16-bit"] = brief(workload, "16-bit", 1, **_AS_USERS_RUN_IT)
@@ -144,7 +144,7 @@ class _Planner:
             self.skip("memory", name, f"it has no memory model for {self._platform.noun}s.")
 
     def fast_paths(self, workload: Workload[Any]) -> None:
-        if self._platform.pipelined:
+        if self._platform.is_ipu:
             self.skip("fast_paths", f"fast path {workload.name}", "Poplar compiles the one step that IPUs have.")
             return
         for code, by_default, change, why_not in self._fast_paths(workload):

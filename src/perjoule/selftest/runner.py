@@ -66,7 +66,7 @@ class Runner:
     def _import_for(self, trial: SelftestTrial) -> None:
         """Beside a GPU only torch itself, since an import that looks for CUDA would spoil it for every fork."""
         torch = importlib.import_module("torch")
-        if self._spec.platform.accelerator and not self._spec.platform.pipelined:
+        if self._spec.platform.accelerator and not self._spec.platform.is_ipu:
             return
         workload, spec = stored(trial.spec)
         threads = torch.get_num_threads()

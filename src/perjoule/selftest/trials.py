@@ -43,7 +43,7 @@ class Trials:
         shape = {**_BRIEF, "global_batch_size": self.rows}
         if workload.unit == "tokens" and not takes(workload, "nlayers"):
             shape["learning_rate"] = _DEEP_RATE
-        if self._platform.pipelined:
+        if self._platform.is_ipu:
             shape.update(global_batch_size=2 * _IPU_ACCUMULATION, ipus_per_replica=1, pad_to_max_length=True)
         return self._trial(workload, name, True, shape, values, ranks)
 
@@ -53,7 +53,7 @@ class Trials:
         shape: dict[str, Any] = {"duration": self._spec.duration, "warmup_steps": 3, "gradient_accumulation": 2}
         if not self._platform.accelerator:
             shape = {"steps": 2, "warmup_steps": 1, "batch_size": 2, "max_len": 128, "nhidden": 256, "nlayers": 4}
-        elif self._platform.pipelined:
+        elif self._platform.is_ipu:
             shape.update(gradient_accumulation=16, ipus_per_replica=IPU_PIPELINE if self._ipus >= IPU_PIPELINE else 1)
             if tiny:
                 shape.update(max_len=16, warmup_steps=1, gradient_accumulation=_IPU_ACCUMULATION, nlayers=4)
@@ -81,7 +81,7 @@ class Trials:
         spec = workload.stage(workload.resolve(spec, ranks), self._data, False, self._data).spec
         name = "-".join(f"{workload.name} {name}".replace(":", " ").split())
         trial = SelftestTrial(name, TRAINING, asdict(spec), self.home if ranks == 1 else 0, ranks)
-        if self._platform.pipelined and ranks > 1:
+        if self._platform.is_ipu and ranks > 1:
             counts = {"num-instances": ranks, "num-replicas": spec.data_parallel(ranks)}
             counts["ipus-per-replica"] = spec.ipus_per_replica
             trial = trial._replace(launcher=["poprun", *(f"--{k}={v}" for k, v in counts.items()), *self._poprun])

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from perjoule.core.errors import InputError
-from perjoule.core.files import check_format, make_private, stamp
-from perjoule.core.locks import try_lock
+from perjoule.core.files import check_format, make_private, stamp, try_lock
 from perjoule.core.secrets import holds_secrets, masked
 from perjoule.core.study_record import JOURNAL_FILE, STUDY_FILE
 

@@ -3,20 +3,12 @@
 from __future__ import annotations
 
 import math
-import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from perjoule.core import supervisor
-
-
-def interrupt_on_termination() -> None:
-    """SIGTERM and SIGHUP then act as Ctrl-C, so that a study can still write what it has found."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
 
 
 def run_processes(

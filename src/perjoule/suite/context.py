@@ -22,7 +22,7 @@ from perjoule.core.workload import Workload
 from perjoule.suite import machine, platform_xml, slurm
 from perjoule.suite.benchmarks import SHIPPED, find_benchmark, size_parameter
 from perjoule.suite.jube_files import Configuration
-from perjoule.suite.node_size import smallest_share
+from perjoule.suite.nodes import smallest_share
 from perjoule.suite.sites import BUILT, Site, load_site, site_file
 from perjoule.workloads import WORKLOADS, find
 
@@ -140,10 +140,10 @@ def decide_from(name: str, tags: list[str], settings: dict[str, str], site_name:
     site = replace(
         site,
         devices_per_node=site.devices_per_node
-        or (0 if platform.pipelined else len(found) or 1 if local else tagged.devices_per_node or _GENERIC_GPUS),
+        or (0 if platform.is_ipu else len(found) or 1 if local else tagged.devices_per_node or _GENERIC_GPUS),
         architecture=site.architecture or tagged.architecture or os.uname().machine,
     )
-    gpus = site.devices_per_node if platform.accelerator and not platform.pipelined else 0
+    gpus = site.devices_per_node if platform.accelerator and not platform.is_ipu else 0
     share = None if local or site.cores_per_node else _cores_from_slurm(site, settings, gpus)
     if share:
         site = replace(site, cores_per_node=share * (gpus or 1))

@@ -14,11 +14,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from perjoule.core.locations import capriccio_dir, suite_root
+from perjoule.core.locations import suite_root
 from perjoule.core.platforms import CUDA, IPU, ROCM
 from perjoule.core.ranks import this_rank
 from perjoule.data.corpus import exists, oscar_prefix
-from perjoule.data.examples import slice_numbers
+from perjoule.data.examples import capriccio_dir, slice_numbers
 from perjoule.energy import site_commands
 from perjoule.energy.collector import Collector
 from perjoule.energy.files import jpwr_files

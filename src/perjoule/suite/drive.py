@@ -14,19 +14,17 @@ from pathlib import Path
 from typing import IO
 
 from perjoule.core.errors import InputError, RunFailure, is_disk_full
-from perjoule.core.files import read_record, write_text
-from perjoule.core.locks import try_lock
+from perjoule.core.files import read_record, try_lock, write_text
 from perjoule.core.run_folder import SAYS_DISK_FULL, RunFolder
 from perjoule.results.status import unmasked_tail
-from perjoule.suite import jube_process, parts, recovery, slurm
+from perjoule.suite import parts, recovery, slurm
 from perjoule.suite.benchmarks import Benchmark
 from perjoule.suite.context import Context
-from perjoule.suite.custom_script import with_parameters
-from perjoule.suite.feeder import WAIT_MINUTES, Feeder
-from perjoule.suite.jube import Jube
+from perjoule.suite.jube import Jube, call_jube
 from perjoule.suite.jube_files import is_finished, job_folders, planned_jobs, unsubmitted
-from perjoule.suite.jube_script import script_text
-from perjoule.suite.local import still_runs
+from perjoule.suite.jube_script import script_text, with_parameters
+from perjoule.suite.submission_queue import WAIT_MINUTES, SubmissionQueue
+from perjoule.suite.submit import still_runs
 
 _SQUEUE_EVERY_S = (2.0, 30.0)  # at first, and at most
 _LOOK_EVERY_S_PER_JOB = 0.005
@@ -98,33 +96,33 @@ class RunDriver:
         """JUBE rewrites its whole state for each job that it visits, so it is called only when it has work."""
         assert self.run
         context = Context.load(self.run)
-        feeder = Feeder(self.run, context.site.max_queued_jobs, wait_minutes) if context.each_node else None
+        queue = SubmissionQueue(self.run, context.site.max_queued_jobs, wait_minutes) if context.each_node else None
         with self._owning():
             for jube_run in self._jube_runs():
                 if not jube_run.exists():
                     self._start_part(jube_run)
                 elif unsubmitted(jube_run):
                     self._on(jube_run, "continue", "--hide-animation")
-                if feeder:
-                    feeder.feed()
+                if queue:
+                    queue.feed()
         pause = _SQUEUE_EVERY_S[0]
         with self._naming_a_full_disk():
-            while queued := self._look(feeder):
+            while queued := self._look(queue):
                 until = time.monotonic() + pause
                 while time.monotonic() < until and not all(folder.ending.exists() for folder in queued):
                     self._pause(queued)
-                pause = _SQUEUE_EVERY_S[0] if feeder and feeder.submitted else min(_SQUEUE_EVERY_S[1], pause * 1.3)
+                pause = _SQUEUE_EVERY_S[0] if queue and queue.submitted else min(_SQUEUE_EVERY_S[1], pause * 1.3)
         with self._owning():
             for jube_run in self._jube_runs():
                 if not is_finished(jube_run):
                     self._on(jube_run, "continue", "--hide-animation")
 
-    def _look(self, feeder: Feeder | None) -> dict[RunFolder, slurm.State]:
+    def _look(self, queue: SubmissionQueue | None) -> dict[RunFolder, slurm.State]:
         assert self.run
-        if not feeder:
+        if not queue:
             return slurm.poll(job_folders(self.run))
         with self._owning():
-            return feeder.watch()
+            return queue.watch()
 
     def table(self) -> Path:
         assert self.run
@@ -152,7 +150,7 @@ class RunDriver:
     def _call(self, arguments: Sequence[str], env: dict[str, str] | None = None) -> str:
         """JUBE's standard output."""
         assert self.run
-        answer = jube_process.call(self._jube, arguments, env or {}, self._tell, self._lock)
+        answer = call_jube(self._jube, arguments, env or {}, self._tell, self._lock)
         if answer.code == 2:
             raise Refused
         failed_steps = [*self.run.glob("[0-9]*_*/error"), *self.run.glob(f"{parts.FOLDER}/*/*/error")]

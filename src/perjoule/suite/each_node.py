@@ -13,8 +13,7 @@ from perjoule.core.hostlist import compress, expand
 from perjoule.suite import slurm
 from perjoule.suite.benchmarks import SELFTEST, TUNERS
 from perjoule.suite.context import Context
-from perjoule.suite.node_filter import barred_nodes
-from perjoule.suite.nodes import Cluster, read_cluster
+from perjoule.suite.nodes import Cluster, barred_nodes, read_cluster
 from perjoule.suite.plan import Planned, Planner, slot_of
 
 WHOLE_QUEUE = "ALL"  # Slurm's own word for it

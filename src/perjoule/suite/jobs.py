@@ -51,7 +51,7 @@ class Job:
         return limit_seconds(self.parameters["timelimit"])
 
 
-def words(parameters: dict[str, str], name: str) -> list[str]:
+def split_parameter(parameters: dict[str, str], name: str) -> list[str]:
     try:
         return shlex.split(parameters.get(name, ""))
     except ValueError as error:
@@ -81,7 +81,7 @@ def read_job(context: Context, parameters: dict[str, str]) -> Job:
             f"the job is set to run on {nodes} nodes, and without Slurm there is only this machine. "
             "Run it on a cluster, or set nodes=1 with a size and layout that fit."
         )
-    if context.platform.pipelined:
+    if context.platform.is_ipu:
         if ranks != 1:
             raise InputError(f"an IPU job is one task on one node, not {ranks}. Scale it with replication_fact.")
         ranks = int(parameters["num_instances"])
@@ -102,7 +102,7 @@ def read_job(context: Context, parameters: dict[str, str]) -> Job:
 
 def resolved(context: Context, job: Job) -> Job:
     spec, notes = job.spec, job.notes
-    if not context.platform.pipelined:
+    if not context.platform.is_ipu:
         if "ipus_per_replica" in job.parameters:
             check_values(spec)
             context.workload.place(spec)  # a rehearsal should find what a real run would refuse
@@ -139,7 +139,7 @@ def _flag(context: Context, parameters: dict[str, str], p: Parameter) -> list[st
     value = parameters.get(p.jube, "")
     if not value or (value == "0" and p.default is None and (p.least == 1 or p.above == 0)):
         return []  # a script says 0 for a number that is not set
-    values = words(parameters, p.jube) if p.many else [value]
+    values = split_parameter(parameters, p.jube) if p.many else [value]
     if p.role == PATH:  # the job runs in another folder. What is not there may be a name, as on a model hub.
         paths = [Path(context.folder, os.path.expanduser(value)) for value in values]
         values = [str(path.resolve()) if path.exists() else value for path, value in zip(paths, values, strict=True)]
@@ -154,7 +154,7 @@ def _spec(context: Context, parameters: dict[str, str]) -> tuple[Spec, bool]:
     parser.add_argument("--compile-only", action="store_true")
     flags = [word for p in declared for word in _flag(context, parameters, p)]
     named = parser.parse_args([*flags, "--device", context.device, f"--system={context.system}"])
-    arguments = parser.parse_args(words(parameters, "args_exec"), copy.copy(named))
+    arguments = parser.parse_args(split_parameter(parameters, "args_exec"), copy.copy(named))
     fixed = ["device", "system", *(p.name for p in declared if p.staged)]
     if any(getattr(arguments, name) != getattr(named, name) for name in fixed):
         raise InputError(

@@ -1,17 +1,22 @@
-"""The lines of a JUBE script that repeat a declaration, and the whole script of a workload that has none."""
+"""The text of JUBE scripts: the lines that repeat a declaration, a workload's whole script, and a user's command."""
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from perjoule.core.command_words import placeholders
 from perjoule.core.errors import InputError
 from perjoule.core.parameters import Parameter
 from perjoule.core.spec import Spec
 from perjoule.core.workload import Workload
 from perjoule.suite.benchmarks import NAMES, Benchmark, size_parameter
-from perjoule.suite.context import CONTROLS
+from perjoule.suite.context import CONTROLS, PREFIX
+from perjoule.suite.jobs import split_parameter
 from perjoule.workloads import find
 
 SET_BY_TAGS = ("device", "system")
@@ -98,3 +103,42 @@ def generated_script(benchmark: Benchmark, suite: Path) -> str:
         "COLUMNS": "\n".join(column_line(key, title) for key, title in columns),
     }
     return re.sub("#([A-Z]+)#", lambda match: values[match[1]], template)
+
+
+_COMMAND = PREFIX + "COMMAND"
+
+
+def with_command(benchmark: Benchmark, words: Sequence[str], env: dict[str, str]) -> Benchmark:
+    """Also puts the command among the parameters in `env`."""
+    if not find(benchmark.workload).is_external:
+        if words:
+            raise InputError(
+                f"{benchmark.name} takes no command, such as {words[0]}. Run your own as: custom -- COMMAND"
+            )
+        return benchmark
+    if words and env.setdefault(_COMMAND, shlex.join(words)) != shlex.join(words):
+        raise InputError("the command is given twice. Put it after -- only.")
+    words = split_parameter({"command": env.get(_COMMAND, os.environ.get(_COMMAND, ""))}, "command")
+    given = [name[len(PREFIX) :].lower() for name in env]
+    names = placeholders(words)
+    for name in names:
+        if name in (*CONTROLS, *SET_BY_TAGS, "suite") or name.startswith("jube_"):
+            raise InputError(f"the command cannot have a parameter named {name}, which is taken. Choose another name.")
+    for name in set(given) - set(names):
+        if word := next((word for word in words if f"{{{name}}}" in word), None):
+            raise InputError(f"{{{name}}} is only a part of the word {word}. Write it as a word of its own.")
+    return benchmark._replace(command=tuple(words))
+
+
+def with_parameters(script: str, words: Sequence[str], suite: Path) -> str:
+    """A name that the job has already, such as `nodes`, stands for that parameter."""
+    taken = parameter_names(script + (suite / "platform" / "system.yaml").read_text(encoding="utf-8"))
+    for name in reversed([name for name in placeholders(words) if name not in taken]):
+        lines = {  # each goes after the line that it is listed under
+            r"\{name: command,": f"""{{name: {name}, mode: python, _: "$suite.text('{name}', '')"}}""",
+            r"\{name: row_model,": f'{{name: row_own_{name}, _: "^[{{]{name}[}}]: (.*)"}}',
+            r"\{title: .*row_model\}": f'{{title: "{name}", _: row_own_{name}}}',
+        }
+        for anchor, line in lines.items():
+            script = re.sub(rf"^( *- ){anchor}.*\n", rf"\g<0>\g<1>{line}\n", script, count=1, flags=re.MULTILINE)
+    return script

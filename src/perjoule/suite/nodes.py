@@ -1,10 +1,14 @@
-"""The nodes of a Slurm cluster, and whether a job could run on each."""
+"""The nodes of a Slurm cluster: whether a job could run on each, which ones its options bar, and their cores."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+from perjoule.core.errors import InputError
+from perjoule.core.hostlist import expand
 from perjoule.suite import slurm
 
 # A node in maintenance or in a reservation is not among these, since machines are often accepted in one.
@@ -52,3 +56,107 @@ def read_cluster(options: Sequence[str] = ()) -> Cluster | None:
         earlier = nodes[name].queues if name in nodes else frozenset()
         nodes[name] = Node(earlier | {queue.removesuffix("*")}, state.lower(), reason)
     return Cluster(nodes, default) if nodes else None
+
+
+def barred_nodes(hosts: Iterable[str], request: slurm.NodeRequest) -> dict[str, str]:
+    """Why the job cannot have each of these nodes that it cannot have."""
+    excluded = set(_excluded(request.exclude))
+    features = _features(request.clusters) if request.constraint else {}
+    barred = {}
+    for host in hosts:
+        if host in excluded:
+            barred[host] = f"{host} is barred by --exclude"
+        elif host in features and not satisfies(features[host], request.constraint):
+            barred[host] = f"{host} is barred by --constraint={request.constraint}"
+    return barred
+
+
+def _excluded(value: str) -> list[str]:
+    """Slurm takes a value with a slash for the name of a file of hosts."""
+    if "/" not in value:
+        return expand(value)
+    try:
+        lines = Path(value).read_text(encoding="utf-8").splitlines()
+    except (OSError, UnicodeError):
+        raise InputError(f"--exclude names the file {value}, which cannot be read. Give its full path.") from None
+    return [host for line in lines for host in expand(line.partition("#")[0].strip())]
+
+
+def _features(clusters: tuple[str, ...]) -> dict[str, set[str]]:
+    return {name: set(features.split(",")) for name, features in slurm.node_fields("%N|%f", clusters)}
+
+
+def satisfies(features: Collection[str], constraint: str) -> bool:
+    """Whether a node with these features can be in a job with this constraint."""
+    if "*" in constraint:  # it counts nodes, and any node may be among the others
+        return True
+    return _evaluate(iter(re.findall(r"[&,|()\[\]]|[^&,|()\[\]\s]+", constraint)), features)
+
+
+def _evaluate(tokens: Iterator[str], features: Collection[str]) -> bool:
+    """Read up to the closing bracket. Slurm goes from left to right: `&` binds no tighter than `|`."""
+    value, operator = True, "&"
+    for token in tokens:
+        if token in (")", "]"):
+            break
+        if token in ("&", ",", "|"):
+            operator = token
+            continue
+        operand = _evaluate(tokens, features) if token in ("(", "[") else token in features
+        value = (value or operand) if operator == "|" else (value and operand)
+    return value
+
+
+class NodeSize(NamedTuple):
+    name: str
+    cores: int
+    threads_per_core: int  # as Slurm counts them
+    gpus: int
+
+
+def smallest_share(request: slurm.NodeRequest, gpus: int, gpu_resource: str) -> int | None:
+    """The fewest cores that a fitting node has for each GPU, or in all if the job has none. None if unknown."""
+    nodes = _node_sizes(request, gpu_resource)
+    barred = barred_nodes([node.name for node in nodes], request)
+    nodes = [node for node in nodes if node.name not in barred]
+    if gpus and any(node.gpus for node in nodes):
+        nodes = [node for node in nodes if node.gpus]
+    if not nodes:
+        return None
+
+    def shares(node: NodeSize) -> int:
+        return (node.gpus or gpus) if gpus else 1
+
+    smallest = min(nodes, key=lambda node: node.cores / shares(node))
+    return max(1, _usable_cores(smallest, request.clusters) // shares(smallest))
+
+
+def _node_sizes(request: slurm.NodeRequest, gpu_resource: str) -> list[NodeSize]:
+    nodes = []
+    queues = request.queue.split(",")
+    for name, queue, cpus, sockets, per_socket, most, gres in slurm.node_fields(
+        "%N|%P|%c|%X|%Y|%B|%G", request.clusters
+    ):
+        in_queue = queue.removesuffix("*") in queues if request.queue else queue.endswith("*")
+        if not in_queue or not cpus.isdecimal() or not int(cpus):
+            continue
+        cores = int(cpus)
+        if sockets.isdecimal() and per_socket.isdecimal():
+            cores = min(cores, int(sockets) * int(per_socket)) or cores
+        threads = int(cpus) // cores
+        if most.isdecimal():  # the queue's MaxCPUsPerNode
+            cores = min(cores, int(most) // threads)
+        nodes.append(NodeSize(name, cores, threads, _count(gres, gpu_resource or "gpu")))
+    return nodes
+
+
+def _count(gres: str, resource: str) -> int:
+    """How many of a resource, such as `gpu` or `gpu:a100`, are in a text such as `gpu:a100:4(S:0,1),nic:2`."""
+    return sum(map(int, re.findall(rf"(?:^|,){re.escape(resource)}(?::[^:,(]+)*?:(\d+)(?=[(,]|$)", gres)))
+
+
+def _usable_cores(node: NodeSize, clusters: Sequence[str]) -> int:
+    """Without those that are kept for the system, which sinfo does not show."""
+    shown = slurm.ask("scontrol", *clusters, "show", "node", node.name)
+    usable = re.search(r"\bCPUEfctv=(\d+)", shown.stdout if shown else "")
+    return min(node.cores, int(usable[1]) // node.threads_per_core) if usable else node.cores

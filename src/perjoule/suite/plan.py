@@ -15,7 +15,7 @@ from perjoule.core.secrets import holds_secrets, with_digests
 from perjoule.core.workload import Workload
 from perjoule.suite import machine
 from perjoule.suite.context import Context, check_job_count
-from perjoule.suite.jobs import Job, read_job, resolved, staged, words
+from perjoule.suite.jobs import Job, read_job, resolved, split_parameter, staged
 from perjoule.suite.jube_files import read_workpackages, work_folder
 from perjoule.suite.scaling import with_scaling
 from perjoule.suite.scripts import Slot, benchmark_script, compile_cache, image_script, scheduler_of
@@ -83,7 +83,7 @@ def summary(context: Context, job: Job) -> str:
 
 def write_plan(run: Path, context: Context, planned: list[Planned]) -> None:
     """JUBE makes a job's folder only when its turn comes, so the files wait in `planned/`."""
-    if context.platform.pipelined:
+    if context.platform.is_ipu:
         compile_cache().mkdir(parents=True, exist_ok=True)  # Apptainer binds only what exists
     staging = run / ".planning"
     for entry in planned:
@@ -123,7 +123,7 @@ def job_record(context: Context, job: Job) -> dict[str, Any]:
         "world": job.ranks,
         "scheduler": scheduler_of(context),
         "seconds": job.seconds,
-        "submit": words(parameters, "submit"),
+        "submit": split_parameter(parameters, "submit"),
         "output_log": parameters["outlogfile"],
         "error_log": parameters["errlogfile"],
         "peak_tflops": context.site.peak_tflops if context.platform.accelerator else None,

@@ -54,7 +54,7 @@ def _batches(kind: str, jobs: dict[int, Job]) -> dict[int, Parameters]:
     smallest = min(jobs.values(), key=lambda job: job.spec.devices(job.ranks)).spec
     micro = min(job.spec.batch_size for job in jobs.values())  # a workload may choose it by the size
     units = {
-        number: replace(job.spec, batch_size=micro, gradient_accumulation=1).sequences_per_step(job.ranks)
+        number: replace(job.spec, batch_size=micro, gradient_accumulation=1).samples_per_step(job.ranks)
         for number, job in jobs.items()
     }
     common = math.lcm(*units.values())

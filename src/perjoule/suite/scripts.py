@@ -19,7 +19,7 @@ from perjoule.energy.sharing import NODE_CPUS
 from perjoule.suite import slurm
 from perjoule.suite.benchmarks import find_benchmark
 from perjoule.suite.context import Context
-from perjoule.suite.jobs import Job, words
+from perjoule.suite.jobs import Job, split_parameter
 
 _CONTINUED = " \\\n    "
 # Blocks in glibc's caches keep freed tensors apart, and sharding would then take more memory, not less.
@@ -145,8 +145,8 @@ def _placement(slot: Slot) -> list[str]:
 
 
 def _starter(context: Context, parameters: dict[str, str]) -> list[str]:
-    starter = words(parameters, "starter")
-    theirs = [*_split(context.site.launcher_options, "launcher_options"), *words(parameters, "args_starter")]
+    starter = split_parameter(parameters, "starter")
+    theirs = [*_split(context.site.launcher_options, "launcher_options"), *split_parameter(parameters, "args_starter")]
     if starter and Path(starter[0]).stem in _MPI_LAUNCHERS:
         count = [] if {"-n", "-np", "--np"} & {*starter, *theirs} else ["-n", parameters["tasks"]]
         return ["env", f"WORLD_SIZE={parameters['tasks']}", *starter, *count, *theirs]  # PALS sets no such variable
@@ -157,7 +157,7 @@ def _starter(context: Context, parameters: dict[str, str]) -> list[str]:
 
 
 def _split(entries: list[str], name: str) -> list[str]:
-    return [word for entry in entries for word in words({name: entry}, name)]
+    return [word for entry in entries for word in split_parameter({name: entry}, name)]
 
 
 def _modules(context: Context) -> list[str]:
@@ -174,7 +174,7 @@ def _environment(context: Context, job: Job, keep_ranks: bool) -> list[str]:
         exported["ENERGY_PATH"] = power_file_name(context.system)
     if context.site.interface:
         exported["GLOO_SOCKET_IFNAME"] = exported["NCCL_SOCKET_IFNAME"] = context.site.interface
-    if context.platform.pipelined:
+    if context.platform.is_ipu:
         exported["GCDA_MONITOR"] = "1"
     exported.update(context.workload.environment(job.spec))
     if job.image:
@@ -207,7 +207,7 @@ def _trainer(context: Context, job: Job, code: Path) -> list[str]:
     """The command without its flags, a line at a time."""
     site, spec = context.site, job.spec
     lines = [_container(context, job, code.parent)] if job.image else []
-    if context.platform.pipelined and job.ranks > 1:
+    if context.platform.is_ipu and job.ranks > 1:
         counts = {"num-instances": job.ranks, "num-replicas": spec.data_parallel(job.ranks)}
         counts["ipus-per-replica"] = spec.ipus_per_replica
         options = [*(f"--{n}={v}" for n, v in counts.items()), *_split(site.poprun_options, "poprun_options")]
@@ -218,11 +218,11 @@ def _trainer(context: Context, job: Job, code: Path) -> list[str]:
 
 
 def _cache_flags(context: Context) -> list[list[str]]:
-    return [["--executable-cache-dir", str(compile_cache())]] if context.platform.pipelined else []
+    return [["--executable-cache-dir", str(compile_cache())]] if context.platform.is_ipu else []
 
 
 def _container(context: Context, job: Job, run: Path) -> str:
-    folders = [run, *([compile_cache()] if context.platform.pipelined else [])]
+    folders = [run, *([compile_cache()] if context.platform.is_ipu else [])]
     folders += context.workload.folders(job.spec)
     folders += [Path(m.removeprefix("replay:")).parent for m in job.spec.energy_methods if m.startswith("replay:")]
     for path in folders:

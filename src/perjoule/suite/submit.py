@@ -1,14 +1,16 @@
-"""Starting one planned job, through Slurm or in place."""
+"""Starting one planned job, through Slurm or on this machine."""
 
 from __future__ import annotations
 
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 from typing import Any
 
-from perjoule.core.files import copy_text, is_private, read_record, write_text
+from perjoule.core import supervisor
+from perjoule.core.files import copy_text, is_private, read_record, try_lock, write_text
 from perjoule.core.run_folder import RunFolder
 from perjoule.suite import parts
 from perjoule.suite.jube_files import STATE, keep_first_state, make_state_private, work_folder
@@ -29,11 +31,9 @@ def submit(work: Path, number: int) -> dict[str, Any]:
     if not (folder.job_id.exists() or folder.unanswered.exists() or folder.ending.exists()):
         copy_text(staged.script, folder.script, executable=True)
         copy_text(staged.job, folder.job)
-        if "group" not in record:  # suite/feeder.py submits those
+        if "group" not in record:  # suite/submission_queue.py submits those
             _start(folder, record, f"local-{int(run.name)}.{number}")
     elif record["scheduler"] == "local":
-        from perjoule.suite.local import still_runs
-
         while still_runs(folder):
             time.sleep(0.5)
     record["labels"]["job_id"] = folder.job_id.read_text().strip() if folder.job_id.exists() else None
@@ -51,10 +51,35 @@ def _start(folder: RunFolder, record: dict[str, Any], local_id: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     if record["scheduler"] == "local":
-        from perjoule.suite.local import run_locally
-
         folder.running.touch()
         write_text(folder.job_id, local_id + "\n")
         run_locally(folder, record["seconds"])
     else:
         sbatch(record["submit"], folder)
+
+
+def run_locally(folder: RunFolder, seconds: float | None) -> None:
+    """Runs the job's script and waits, so that no two jobs share this machine's cores or sensors."""
+    with folder.running.open("a") as running:
+        try_lock(running)  # every process of the job inherits it
+        job = supervisor.start(["bash", str(folder.script)], ends_with_caller=False, pass_fds=[running.fileno()])
+    try:
+        code = job.wait(seconds)
+    except subprocess.TimeoutExpired:
+        supervisor.stop([job])
+        folder.end("timeout")
+    else:
+        if not folder.ending.exists():
+            folder.end(f"exit {code:d}")
+
+
+def still_runs(folder: RunFolder) -> bool:
+    """A job may outlive the JUBE that started it. One that was killed outright gets its marker here."""
+    if folder.ending.exists() or not folder.running.exists():
+        return False
+    with folder.running.open("a") as running:
+        if not try_lock(running):
+            return True
+    if not folder.ending.exists():
+        folder.end("signal")
+    return False

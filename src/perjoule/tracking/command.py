@@ -16,9 +16,9 @@ from perjoule.core.errors import InputError, RunFailure
 from perjoule.core.files import read_record, write_record
 from perjoule.core.locations import PACKAGE
 from perjoule.core.log import log
-from perjoule.core.network import own_address
 from perjoule.core.platforms import IPU
 from perjoule.core.ranks import Rank
+from perjoule.core.rendezvous import own_address
 from perjoule.core.run_folder import CANCELLED, FAILED, OK, TIMEOUT, RunFolder
 from perjoule.energy.command import run_command
 from perjoule.energy.limits import Gpu, visible_gpus
@@ -89,7 +89,7 @@ def _start_recorder(spec: Any, folder: RunFolder, rank: Rank, extent: Extent, ne
     if needs_a_sensor and sensors["missing"] and not sensors["channels"]:
         recorder.discard()
         raise InputError("nothing can be measured. See `perjoule doctor`, or add --ignore-measure-errors.")
-    if device.pipelined:
+    if device.is_ipu:
         recorder.record["device"]["name"] = f"{device.vendor} {device.noun}"
         recorder.record["accelerators"] = [
             f"{c['device']}/{n}" for c in sensors["channels"] if c["scope"] == "ipu" for n in range(c["covers"])

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, distributed
 
 from perjoule.core import rendezvous
-from perjoule.core.network import own_address
 from perjoule.core.ranks import Rank
+from perjoule.core.rendezvous import own_address
 from perjoule.train import nccl
 from perjoule.train.backends.devices import is_gpu
 

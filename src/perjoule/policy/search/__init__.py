@@ -20,5 +20,5 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
 
 def start_search(name: str, space: Space, objective: Objective, capacity_bytes: float | None) -> Algorithm:
     """On IPUs there is no memory model, and what applies of `auto` is the `ipu` search and the micro batch."""
-    kind = Ipu if name == "auto" and space.base.platform.pipelined else ALGORITHMS[name]
+    kind = Ipu if name == "auto" and space.base.platform.is_ipu else ALGORITHMS[name]
     return kind(space, objective, capacity_bytes)

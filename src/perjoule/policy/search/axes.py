@@ -16,11 +16,11 @@ class Sharding(Algorithm):
 
     def __init__(self, space: Space, objective: Objective, capacity_bytes: float | None = None) -> None:
         super().__init__(space, objective, capacity_bytes)
-        if space.base.platform.pipelined or space.spec(space.families[0]).data_parallel(space.ranks) == 1:
+        if space.base.platform.is_ipu or space.spec(space.families[0]).data_parallel(space.ranks) == 1:
             raise InputError(
                 "there is nothing to shard over: that takes two or more data-parallel ranks on CPUs or GPUs. "
                 "Raise --ranks, or choose from: auto, "
-                + ("ipu" if space.base.platform.pipelined else "recompute")
+                + ("ipu" if space.base.platform.is_ipu else "recompute")
                 + ", micro_batch."
             )
 
@@ -45,7 +45,7 @@ class Recompute(Algorithm):
 
     def __init__(self, space: Space, objective: Objective, capacity_bytes: float | None = None) -> None:
         super().__init__(space, objective, capacity_bytes)
-        if space.base.platform.pipelined:
+        if space.base.platform.is_ipu:
             raise InputError("IPUs recompute every layer or none. Choose from: auto, ipu, micro_batch.")
 
     def _steps(self) -> Steps:
@@ -109,6 +109,6 @@ class MicroBatch(Algorithm):
                 self._prune(larger, f"micro batch {setting.batch_size} ran out of memory, and this holds more")
 
     def _count(self, setting: Setting) -> int:
-        if self.space.base.platform.pipelined:
+        if self.space.base.platform.is_ipu:
             return setting.batch_size
         return self.space.peak_bytes(setting)

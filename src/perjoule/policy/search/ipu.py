@@ -26,7 +26,7 @@ class Ipu(MicroBatch):
 
     def __init__(self, space: Space, objective: Objective, capacity_bytes: float | None = None) -> None:
         super().__init__(space, objective, capacity_bytes)
-        if not space.base.platform.pipelined:
+        if not space.base.platform.is_ipu:
             raise InputError(
                 f"algorithm ipu needs --device ipu, not {space.base.device}. "
                 "Choose from: auto, sharding, recompute, micro_batch."

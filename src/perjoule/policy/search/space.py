@@ -97,7 +97,7 @@ def make_space(
     for layers in given.get("recompute_layers", ()):
         if layers not in range(most + 1):
             raise InputError(f"{workload.model(base)} cannot recompute {layers} layers. Choose from 0 to {most}.")
-    foreign = LAYOUT_AXES if base.platform.pipelined else IPU_AXES
+    foreign = LAYOUT_AXES if base.platform.is_ipu else IPU_AXES
     values = {
         axis: sorted(
             set(given.get(axis) or (usual[axis] if axis in tuned and axis not in foreign else [getattr(default, axis)]))
@@ -145,7 +145,7 @@ def _check_given(base: Spec, tuned: Collection[str], given: Mapping[str, Sequenc
     if (base.global_batch_size or 1) > MAX_GLOBAL_BATCH:
         raise InputError(f"--global-batch-size is {base.global_batch_size}. Give at most {MAX_GLOBAL_BATCH}.")
     for axis, values in given.items():
-        if axis in (LAYOUT_AXES if base.platform.pipelined else IPU_AXES):
+        if axis in (LAYOUT_AXES if base.platform.is_ipu else IPU_AXES):
             raise InputError(f"{flag_name(axis)} does not apply to --device {base.device}. Drop it.")
         if len(set(values)) > 1 and axis not in tuned:
             raise InputError(f"this algorithm does not vary {flag_name(axis)}. Give one value, or --algorithm auto.")

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from perjoule.core.errors import InputError
-from perjoule.core.locations import capriccio_dir, suite_root
-from perjoule.data.examples import slice_files
+from perjoule.core.locations import suite_root
+from perjoule.data.examples import capriccio_dir, slice_files
 from perjoule.policy.batch_size import BatchSizeSearch
 from perjoule.policy.learning_rate import scaled_learning_rate
 from perjoule.study.recur.loop import TrialRequest

@@ -17,7 +17,7 @@ from typing import Any
 
 from perjoule.core import supervisor
 from perjoule.core.errors import InputError, RunFailure
-from perjoule.core.network import NAME_INTERFACE, own_address
+from perjoule.core.rendezvous import NAME_INTERFACE, own_address
 from perjoule.study.sweep.plan import Capacity
 from perjoule.study.sweep.private_ray import NO_REPORTS, private_home
 

@@ -104,13 +104,13 @@ def share_of(spec: FineTuneSpec, node: Capacity, cpus: int | None, gpus: float |
     """`cpus` and `gpus` are what the user asked for each trial, if anything."""
     if gpus is None:
         weights = 12 * layer_count(spec.model_name_or_path) * width(spec.model_name_or_path) ** 2
-        on_gpus = spec.platform.accelerator and not spec.platform.pipelined
+        on_gpus = spec.platform.accelerator and not spec.platform.is_ipu
         gpus = min(node.gpus, next(share for most, share in _GPUS_UP_TO if weights <= most)) if on_gpus else 0
         gpus = max(gpus, 1) if spec.power_limit or (spec.device and on_gpus and not gpus) else gpus
     if spec.power_limit and gpus < 1:
         raise InputError("a trial with a power_limit needs a GPU of its own. Give --gpus-per-trial 1.")
     # Ray does not know IPUs, so such a trial takes its node.
-    cpus = cpus or (node.cpus if spec.platform.pipelined else max(1, int(gpus)))
+    cpus = cpus or (node.cpus if spec.platform.is_ipu else max(1, int(gpus)))
     if gpus > node.gpus or cpus > node.cpus:
         raise InputError(
             f"a trial needs {cpus} cores and {gpus:g} GPUs, and Ray's nodes have at most {node.cpus} and {node.gpus}. "

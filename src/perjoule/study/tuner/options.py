@@ -23,7 +23,7 @@ from perjoule.workloads import find
 WINDOW_S = 10.0
 USUAL_BATCH = 32  # CARAML's
 _IPU_ACCUMULATION = 128
-TIMEOUT_S, PIPELINED_TIMEOUT_S = 900, 3600  # beside the window; a pipeline takes long to compile
+TIMEOUT_S, IPU_TIMEOUT_S = 900, 3600  # beside the window; a pipeline takes long to compile
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class TuneOptions:
             raise InputError(f"--max-slowdown is {self.max_slowdown}. Give a percentage of 0 or more.")
 
     def budget(self, base: Spec) -> Budget:
-        beside_s = PIPELINED_TIMEOUT_S if base.platform.pipelined else TIMEOUT_S
+        beside_s = IPU_TIMEOUT_S if base.platform.is_ipu else TIMEOUT_S
         timeout_s = self.timeout or beside_s + (base.duration or 0)
         return Budget(self.max_trials or math.inf, 60 * (self.max_minutes or math.inf), timeout_s, self.rounds)
 
@@ -70,13 +70,13 @@ class TuneOptions:
         for p in spec.parameters():
             if p.name in Setting._fields and getattr(spec, p.name) != p.default:
                 raise InputError(f"args_exec cannot set what is tuned. Use the parameter {p.jube}.")
-        on_ipus = spec.platform.pipelined
+        on_ipus = spec.platform.is_ipu
         if not on_ipus and (spec.gradient_accumulation or spec.device_iterations > 1):
             raise InputError("the tuner derives the accumulation from each micro batch. Give --global-batch-size.")
         usual = -(-USUAL_BATCH // ranks) * ranks
         if on_ipus:
             accumulation = spec.gradient_accumulation or _IPU_ACCUMULATION
-            usual = replace(spec, gradient_accumulation=accumulation).sequences_per_step(ranks)
+            usual = replace(spec, gradient_accumulation=accumulation).samples_per_step(ranks)
         if spec.global_batch_size and spec.gradient_accumulation:
             raise InputError("give only one of --global-batch-size and --gradient-accumulation.")
         # One spelling of each, or a journal would take the same request for another.

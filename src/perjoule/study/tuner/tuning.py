@@ -11,14 +11,14 @@ from typing import Any
 from perjoule.core.errors import InputError
 from perjoule.core.spec import Spec
 from perjoule.core.study_record import Study
+from perjoule.core.supervisor import interrupt_on_termination
 from perjoule.core.workload import tuning_of
 from perjoule.study.journal import Journal, check_folder
-from perjoule.study.processes import interrupt_on_termination
+from perjoule.study.tuner.allocation import Allocation, prepare_trials
 from perjoule.study.tuner.options import TuneOptions
 from perjoule.study.tuner.session import Session
 from perjoule.study.tuner.summary import Summary
 from perjoule.study.tuner.trials import Trainer
-from perjoule.suite.tuning import Allocation, prepare_trials
 from perjoule.workloads import find
 
 

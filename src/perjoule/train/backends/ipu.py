@@ -13,9 +13,9 @@ from torch import Tensor
 
 from perjoule.core.errors import RunFailure
 from perjoule.core.locations import cache_dir
-from perjoule.core.placement import pipeline_stages
 from perjoule.core.ranks import Rank
 from perjoule.core.spec import Spec
+from perjoule.core.training import pipeline_stages
 from perjoule.train.backends.ipu_chip import chip_name
 from perjoule.train.optimizer import BETAS, EPSILON, decay_groups
 from perjoule.train.training import TrainingTask

@@ -7,15 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from perjoule.core.checks import resolve_batch
 from perjoule.core.errors import InputError
-from perjoule.core.locations import capriccio_dir
 from perjoule.core.metrics import HIGHER, LOSS, LOWER, Metric
-from perjoule.core.placement import check_pipeline, place_layers
 from perjoule.core.platforms import Platform
 from perjoule.core.task import Task
+from perjoule.core.training import check_pipeline, place_layers, resolve_batch
 from perjoule.core.workload import Measured, Staged, Workload
-from perjoule.data.examples import read_examples, slice_numbers
+from perjoule.data.examples import capriccio_dir, read_examples, slice_numbers
 from perjoule.data.models import hub_cache, layer_count, model_folder
 from perjoule.workloads.capriccio.spec import FineTuneSpec, split_files, with_data
 
@@ -62,7 +60,7 @@ class Capriccio(Workload[FineTuneSpec]):
         return FineTuneTask(spec)
 
     def total_work(self, spec: FineTuneSpec, ranks: int) -> int:
-        return spec.sequences_per_step(ranks)
+        return spec.samples_per_step(ranks)
 
     def figures(self, spec: FineTuneSpec, measured: Measured) -> dict[str, Any]:
         """A run stops at its target. One that the time limit stopped short of it may yet have reached it."""
@@ -97,7 +95,7 @@ class Capriccio(Workload[FineTuneSpec]):
                 "--zeus chooses the power limit and does its own profiling. Give it without the other flag."
             )
         spec = resolve_batch(with_data(spec), ranks)
-        if spec.platform.pipelined:
+        if spec.platform.is_ipu:
             model = spec.model_name_or_path
             spec = place_layers(replace(spec, pad_to_max_length=True), model, layer_count(model), _MATMUL_PROPORTION)
             check_pipeline(spec, ranks)
@@ -135,7 +133,7 @@ class Capriccio(Workload[FineTuneSpec]):
 
     def trial_settings(self, platform: Platform, tiny: bool) -> dict[str, Any]:
         model = "random-bert-tiny" if tiny else "random-bert-base"
-        rows = {"batch_size": 2 if tiny else 4} if platform.pipelined else {}
+        rows = {"batch_size": 2 if tiny else 4} if platform.is_ipu else {}
         return {"model_name_or_path": model, "slice_number": 1, "max_eval_samples": 16, **rows}
 
     def model(self, spec: FineTuneSpec) -> str:

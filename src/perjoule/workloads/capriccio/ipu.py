@@ -9,7 +9,7 @@ import transformers
 from torch import nn
 
 from perjoule.core.errors import RunFailure
-from perjoule.core.placement import layer_ipus
+from perjoule.core.training import layer_ipus
 from perjoule.workloads.capriccio.classifier import Classifier, can_pack
 from perjoule.workloads.capriccio.spec import FineTuneSpec
 

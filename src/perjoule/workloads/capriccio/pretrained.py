@@ -84,7 +84,7 @@ def load_config(spec: FineTuneSpec, classes: int, padding: int) -> Any:
     for key, value in config.to_dict().items() if spec.dropout is not None else ():
         if isinstance(value, float) and ("dropout" in key or key.endswith("pdrop")):
             setattr(config, key, spec.dropout)
-    if spec.platform.pipelined:
+    if spec.platform.is_ipu:
         config._attn_implementation = "eager"  # PopTorch has no fused attention
     return config
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from perjoule.core.errors import InputError
-from perjoule.core.locations import capriccio_dir
 from perjoule.core.parameters import MEANS, PATH, parameter
 from perjoule.core.spec import Spec
-from perjoule.data.examples import slice_files, slice_numbers
+from perjoule.data.examples import capriccio_dir, slice_files, slice_numbers
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ class Custom(Workload[CustomSpec]):
     spec = CustomSpec
     metrics = (LOSS,)
     script = "custom.yaml"
-    counts_itself = True
+    is_external = True
 
     def build(self, spec: CustomSpec) -> Task:
         raise InputError("custom has no trainer. Use `perjoule run custom -- COMMAND`, or `perjoule measure`.")

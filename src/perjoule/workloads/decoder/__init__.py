@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Mapping
 
 from perjoule.core.accelerators import GIB, systems
-from perjoule.core.placement import check_pipeline, place_layers
+from perjoule.core.training import check_pipeline, place_layers
 from perjoule.data.configs import read_config
 from perjoule.workloads.decoder.checks import check_gpt2_shape, check_placement
 from perjoule.workloads.decoder.hf_config import architecture_of
@@ -42,7 +42,7 @@ class Gpt2(DecoderWorkload[Gpt2Spec]):
 
     def resolve(self, spec: Gpt2Spec, ranks: int) -> Gpt2Spec:
         spec = super().resolve(spec, ranks)
-        if spec.platform.pipelined:
+        if spec.platform.is_ipu:
             spec = self.place(spec)
             check_pipeline(spec, ranks)
         return spec

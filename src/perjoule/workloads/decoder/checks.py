@@ -40,7 +40,7 @@ def check_window(spec: DecoderSpec) -> None:
 
 def check_layout(spec: DecoderSpec, ranks: int) -> None:
     shape, tensor, stages = spec.shape, spec.tensor_parallel, spec.pipeline_parallel
-    if spec.platform.pipelined and (spec.sharding_stage, spec.recompute_layers, tensor, stages) != (0, 0, 1, 1):
+    if spec.platform.is_ipu and (spec.sharding_stage, spec.recompute_layers, tensor, stages) != (0, 0, 1, 1):
         raise InputError(
             "sharding stages, recomputed layers and tensor or pipeline degrees are for CPUs and GPUs. "
             "On IPUs use --layers-per-ipu, --replication-factor and --replicated-tensor-sharding."
@@ -90,7 +90,7 @@ def check_fp8_sizes(spec: DecoderSpec) -> None:
 def check_placement(spec: Gpt2Spec) -> None:
     placed, padded = spec.layers_per_ipu, spec.shape.padded_vocabulary
     weight_bytes = 2 * max(placed) * spec.shape.layer_parameters()
-    if weight_bytes > _IPU_BYTES and spec.platform.pipelined:
+    if weight_bytes > _IPU_BYTES and spec.platform.is_ipu:
         raise InputError(
             f"{max(placed)} layers of {spec.size} have {weight_bytes / 1e9:.1f} GB of weights, and an IPU holds "
             f"{_IPU_BYTES / 1e9} GB. Use more ipus_per_replica, or size 117M."

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from perjoule.core.placement import layer_ipus
+from perjoule.core.training import layer_ipus
 from perjoule.data.vocabulary import VOCABULARY
 from perjoule.workloads.decoder.model import Decoder
 from perjoule.workloads.decoder.spec import Gpt2Spec

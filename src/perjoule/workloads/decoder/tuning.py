@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
-from perjoule.core.placement import DEFAULT_PROPORTION, even_layers
-from perjoule.core.tuning import Axis, Tuning
+from perjoule.core.training import DEFAULT_PROPORTION, even_layers
+from perjoule.core.workload import Axis, Tuning
 from perjoule.workloads.decoder.shapes import divisors
 from perjoule.workloads.decoder.spec import DecoderSpec
 

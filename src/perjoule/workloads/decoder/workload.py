@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from perjoule.core.accelerators import peak_tflops
-from perjoule.core.checks import resolve_batch
 from perjoule.core.errors import InputError
 from perjoule.core.flags import check_values
 from perjoule.core.metrics import HIGHER, LOSS, Metric, rate
 from perjoule.core.task import Task
+from perjoule.core.training import resolve_batch
 from perjoule.core.workload import Measured, Memory, Staged, Workload
 from perjoule.workloads.decoder.checks import check_fp8_sizes, check_layout, check_window
 from perjoule.workloads.decoder.memory import context_bytes, peak_bytes, state_bytes
@@ -46,7 +46,7 @@ class DecoderWorkload(Workload[OwnSpec]):
         return DecoderTask(spec)
 
     def total_work(self, spec: OwnSpec, ranks: int) -> int:
-        return spec.sequences_per_step(ranks) * spec.length
+        return spec.samples_per_step(ranks) * spec.length
 
     def figures(self, spec: OwnSpec, measured: Measured) -> dict[str, Any]:
         tokens_per_second, peak = measured.figures["tokens_per_second"], measured.peak_tflops
@@ -93,7 +93,7 @@ class DecoderWorkload(Workload[OwnSpec]):
         return [Path(spec.input_files).parent] if spec.input_files else []
 
     def memory(self, spec: OwnSpec, ranks: int) -> Memory | None:
-        if spec.platform.pipelined:
+        if spec.platform.is_ipu:
             return None
         return Memory(peak_bytes(spec, ranks), state_bytes(spec, ranks), context_bytes(spec, ranks))
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from perjoule.core.checks import resolve_batch
 from perjoule.core.metrics import LOSS
 from perjoule.core.parameters import parameter
 from perjoule.core.spec import Spec
 from perjoule.core.task import Task
+from perjoule.core.training import resolve_batch
 from perjoule.core.workload import Measured, Workload
 
 _GPU_BATCH, _CPU_BATCH = 128, 8
@@ -58,7 +58,7 @@ class ResNet(Workload[ResNetSpec]):
         return ResNetTask(spec)
 
     def total_work(self, spec: ResNetSpec, ranks: int) -> int:
-        return spec.sequences_per_step(ranks)
+        return spec.samples_per_step(ranks)
 
     def figures(self, spec: ResNetSpec, measured: Measured) -> dict[str, Any]:
         return {"loss": measured.record["losses"][-1]}
@@ -78,5 +78,5 @@ class ResNet(Workload[ResNetSpec]):
         return "Synthetic"
 
     def settings(self, spec: ResNetSpec, ranks: int) -> dict[str, Any]:
-        batches = {"batch_size": spec.batch_size, "global_batch_size": spec.sequences_per_step(ranks)}
+        batches = {"batch_size": spec.batch_size, "global_batch_size": spec.samples_per_step(ranks)}
         return {"model": self.model(spec), "devices": spec.devices(ranks), **batches, "precision": spec.precision}

@@ -1,4 +1,4 @@
-"""Where a model's parts go on a replica's IPUs, and the checks that PopTorch makes late or never."""
+"""What every model that is trained has: its batch, and the places of its layers on IPUs."""
 
 from __future__ import annotations
 
@@ -6,6 +6,34 @@ from dataclasses import replace
 
 from perjoule.core.errors import InputError
 from perjoule.core.spec import AnySpec, Spec
+
+
+def resolve_batch(spec: AnySpec, ranks: int) -> AnySpec:
+    """The accumulation and the global batch size follow from each other."""
+    spec = replace(spec, gradient_accumulation=_accumulation(spec, ranks))
+    return replace(spec, global_batch_size=spec.samples_per_step(ranks))
+
+
+def _accumulation(spec: Spec, ranks: int) -> int:
+    wanted = spec.global_batch_size
+    if wanted is None:
+        return spec.accumulation
+    unit = replace(spec, gradient_accumulation=1).samples_per_step(ranks)
+    factors = f"micro batch {spec.batch_size} x data parallel {spec.data_parallel(ranks)}"
+    if spec.device_iterations > 1:
+        factors += f" x device iterations {spec.device_iterations}"
+    if wanted % unit:
+        raise InputError(
+            f"global batch size {wanted} is not a multiple of {factors} = {unit}. "
+            f"Use {(wanted // unit + 1) * unit}, for example."
+        )
+    if spec.gradient_accumulation not in (None, wanted // unit):
+        raise InputError(
+            f"global batch size {wanted} conflicts with {factors} x accumulation {spec.accumulation} = "
+            f"{unit * spec.accumulation}. Set only one of global batch size and accumulation (gas)."
+        )
+    return wanted // unit
+
 
 DEFAULT_PROPORTION = 0.15
 MAX_IPUS = 64

@@ -15,8 +15,8 @@ from perjoule.core.hostlist import expand
 from perjoule.results.hosts import group_status, hosts_of
 from perjoule.suite import slurm
 from perjoule.suite.each_node import groups
-from perjoule.suite.feeder import Feeder
 from perjoule.suite.jube_files import job_folders, work_folder
+from perjoule.suite.submission_queue import SubmissionQueue
 
 
 @given(st.integers(1, 4), st.integers(0, 12), st.sets(st.integers(0, 15), max_size=3))
@@ -55,7 +55,7 @@ def laid_out(monkeypatch):
             group = {"hosts": [host], "borrowed": [], "queues": ["batch"]}
             provenance = {"parameters": {"MINE": host}}
             write_record(folder.job, "job", {"submit": ["sbatch"], "group": group, "provenance": provenance})
-        return cluster, Feeder(run, limit, minutes)
+        return cluster, SubmissionQueue(run, limit, minutes)
 
     return laid_out
 

@@ -31,7 +31,7 @@ def held_jobs(folders: Sequence[RunFolder]) -> list[RunFolder]:
     return [folder for folder in folders if is_held(folder) and folder.job.exists()]
 
 
-class Feeder:
+class SubmissionQueue:
     """Its caller holds the run's lock. `limit` is the most jobs to have in the queue, or 0 for as many as it takes."""
 
     def __init__(self, run: Path, limit: int, wait_minutes: float) -> None:
