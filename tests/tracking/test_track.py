@@ -22,7 +22,7 @@ from perjoule.energy import own_devices
 from perjoule.energy.collector import Collector
 from perjoule.energy.limits import Gpu
 from perjoule.tracking import folder as folders
-from perjoule.tracking.window import Window
+from perjoule.tracking.window import StepWindow
 
 LOOP = ROOT / "tests/support/tracked_loop.py"
 
@@ -238,7 +238,7 @@ def test_the_device_is_found_by_its_memory_and_waited_for_only_at_the_edges(monk
 def test_a_host_that_runs_ahead_of_its_gpu_shows_no_stall(monkeypatch):
     moments = iter([0.001 * (step % 10) + step // 10 for step in range(1, 101)])
     monkeypatch.setattr("perjoule.tracking.window.time", SimpleNamespace(monotonic=lambda: next(moments)))
-    window = Window()
+    window = StepWindow()
     for _ in range(100):
         window.add(1)
     window.close(10.0)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding
@@ -98,7 +99,11 @@ def other_work(settings: Sequence[RunGroup]) -> list[str]:
     """The parameters that make these settings' work unlike, beyond those by which it is usual to rank."""
     words = _allow_words(settings)
     names = sorted(name for name, word in words.items() if word not in USUAL_WORDS)
-    return [name for name in names if len({setting.traits.get(name) for setting in settings}) > 1]
+    varying = []
+    for name in names:
+        if len({setting.traits.get(name) for setting in settings}) > 1:
+            varying.append(name)
+    return varying
 
 
 def unlike_work(a: RunGroup, b: RunGroup, allow: Collection[str]) -> str | None:
@@ -134,7 +139,7 @@ def compare(
         else:
             contrasts = [contrast(x, y, metric, allow, among) for metric in _chosen(x, y, metrics)]
             pairs.append(Pair(x, y, differences(x, y), contrasts))
-    paired = {setting for pair in matched for setting in pair}
+    paired = _members(matched)
     alone |= _alone(a, b, paired, allow, True, same_size, names[1])
     alone |= _alone(b, a, paired, allow, False, same_size, names[0])
     return Comparison(pairs, {x: alone[x] for x in a if x in alone}, {y: alone[y] for y in b if y in alone})
@@ -178,14 +183,20 @@ def _count_tests(pairs: _Pairs, allow: Collection[str], words: Collection[str] =
     return count
 
 
+def _members(pairs: _Pairs) -> set[RunGroup]:
+    return set(chain.from_iterable(pairs))
+
+
 def _matched(a: Sequence[RunGroup], b: Sequence[RunGroup], allow: Collection[str], same_size: bool) -> _Pairs:
+    """Pairs the measured settings, and then the imported rows: first those of equal size, and then the rest."""
     always = {"devices"} if same_size else set()
     (own_a, imported_a), (own_b, imported_b) = _by_origin(a), _by_origin(b)
     matched = _with_peers(_match(own_a, own_b, allow, always), own_a, own_b)
     for left, right in ((imported_a, b), (own_a, imported_b)):
         equal = _match_imported(left, right, allow, {"devices"})
-        taken = {setting for pair in equal for setting in pair}
-        rest_a, rest_b = ([setting for setting in side if setting not in taken] for side in (left, right))
+        taken = _members(equal)
+        rest_a = [setting for setting in left if setting not in taken]
+        rest_b = [setting for setting in right if setting not in taken]
         matched += equal + _match_imported(rest_a, rest_b, allow, always)
     return matched
 
@@ -196,7 +207,7 @@ def _with_peers(pairs: _Pairs, a: Sequence[RunGroup], b: Sequence[RunGroup]) -> 
     def request(setting: RunGroup) -> frozenset[Any]:
         return frozenset(traits_of(setting.runs[0], UNASKED).items())
 
-    paired = {setting for pair in pairs for setting in pair}
+    paired = _members(pairs)
     if len(paired) == len(a) + len(b):
         return pairs
     facing_a, facing_b = {request(x): y for x, y in pairs}, {request(y): x for x, y in pairs}
@@ -217,38 +228,57 @@ def _chosen(a: RunGroup, b: RunGroup, words: Collection[str]) -> list[Metric]:
         words = METRIC_WORDS
     wanted: set[str] = set()
     for side in (a, b):
-        usual = side.judged if len(side.runs) > 1 else side.headlines  # one run cannot show what follows the rate
-        wanted.update(metric.key for metric in (side.chosen(words) if words else usual))
+        if words:
+            metrics = side.chosen(words)
+        elif len(side.runs) > 1:
+            metrics = side.judged
+        else:
+            metrics = side.headlines  # one run cannot show what follows the rate
+        wanted.update(metric.key for metric in metrics)
     described = [metric for key, metric in {**b.metrics, **a.metrics}.items() if key in wanted and metric.better]
     return [metric for metric in described if a.attempted(metric) or b.attempted(metric)]
 
 
 def _match(a: Sequence[RunGroup], b: Sequence[RunGroup], allow: Collection[str], always: set[str]) -> _Pairs:
-    """Settings of like work pair up, and no others."""
+    """Pairs the settings of like work, and no others."""
     strict: dict[str, set[str]] = defaultdict(always.copy)
     for setting in (*a, *b):
         strict[setting.work.workload] |= {name for name, word in _allow_words([setting]).items() if word not in allow}
-    like: dict[frozenset[Any], tuple[list[RunGroup], list[RunGroup]]] = defaultdict(lambda: ([], []))
-    for side, settings in enumerate((a, b)):
-        for setting in settings:
-            traits = traits_of(setting.runs[0])
-            if _is_synthetic(setting):
-                traits["data"] = "synthetic"
-            work = frozenset(item for item in traits.items() if item[0] in strict[setting.work.workload])
-            like[work][side].append(setting)
-    return [pair for left, right in like.values() for pair in pair_up(left, right)]
+
+    def work_of(setting: RunGroup) -> Hashable:
+        traits = traits_of(setting.runs[0])
+        if _is_synthetic(setting):
+            traits["data"] = "synthetic"
+        return frozenset((name, value) for name, value in traits.items() if name in strict[setting.work.workload])
+
+    return _pairs_within(a, b, work_of)
 
 
 def _match_imported(a: Sequence[RunGroup], b: Sequence[RunGroup], allow: Collection[str], always: set[str]) -> _Pairs:
-    """By the model and the length, as far as the tables state them. Other differences are only shown."""
+    """Pairs by the model and the length, as far as the tables state them. Other differences are only shown."""
     stated = [name for name in ("model", "max_len") if ALLOWED_AS.get(name, name) not in allow]
-    unstated = {(s.work.unit, name) for s in (*a, *b) for name in stated if s.imported_from and not s.traits[name]}
-    like: dict[tuple[Any, ...], tuple[list[RunGroup], list[RunGroup]]] = defaultdict(lambda: ([], []))
+    unstated = set()
+    for setting in (*a, *b):
+        for name in stated:
+            if setting.imported_from and not setting.traits[name]:
+                unstated.add((setting.work.unit, name))
+
+    def work_of(setting: RunGroup) -> Hashable:
+        names = [name for name in (*stated, *always) if (setting.work.unit, name) not in unstated]
+        return setting.work.unit, tuple(map(setting.traits.get, names))
+
+    return _pairs_within(a, b, work_of)
+
+
+def _pairs_within(a: Sequence[RunGroup], b: Sequence[RunGroup], work_of: Callable[[RunGroup], Hashable]) -> _Pairs:
+    sides: dict[Hashable, tuple[list[RunGroup], list[RunGroup]]] = defaultdict(lambda: ([], []))
     for side, settings in enumerate((a, b)):
         for setting in settings:
-            names = [name for name in (*stated, *always) if (setting.work.unit, name) not in unstated]
-            like[setting.work.unit, tuple(map(setting.traits.get, names))][side].append(setting)
-    return [pair for left, right in like.values() for pair in pair_up(left, right)]
+            sides[work_of(setting)][side].append(setting)
+    pairs = []
+    for left, right in sides.values():
+        pairs += pair_up(left, right)
+    return pairs
 
 
 def _alone(
@@ -271,7 +301,9 @@ def _alone(
     benchmarks = {other.work.workload for other in others}
     has_tables = any(other.imported_from for other in others)  # they do not name their benchmark
     index, why = {devices: Neighbours(group) for devices, group in rivals.items()}, {}
-    for x in (setting for setting in own if setting not in paired):
+    for x in own:
+        if x in paired:
+            continue
         if x.work.workload not in benchmarks and not (x.imported_from or has_tables):
             why[x] = Finding("lacks_benchmark", FAILED, f"{other_name} lacks the benchmark {x.work.workload}.")
         elif size(x) in index:

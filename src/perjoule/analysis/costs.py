@@ -73,7 +73,10 @@ class Ownership:
         return next((self.node_prices[name] for name in names if name in self.node_prices), None)
 
     def check_names(self, settings: Sequence[RunGroup]) -> None:
-        known = dict.fromkeys(filter(None, (name for s in settings for name in (s.set_name, s.traits["system"]))))
+        names = []
+        for setting in settings:
+            names += [setting.set_name, setting.traits["system"]]
+        known = dict.fromkeys(filter(None, names))
         for name in self.node_prices.keys() - {"", *known}:
             raise InputError(
                 f"--node-price {name}=... names no set and no system of these runs. {suggest(name, known)}"
@@ -116,8 +119,10 @@ class Tariff:
     @property
     def assumptions(self) -> str:
         parts = [f"a PUE of {self.pue:g}" if self.pue else "no overhead for cooling, since no PUE was given"]
-        parts += [f"{self.price:g} {self.currency}".strip() + " per kWh"] if self.price is not None else []
-        parts += [f"{self.carbon:g} g of CO2 per kWh"] if self.carbon is not None else []
+        if self.price is not None:
+            parts.append(f"{self.price:g} {self.currency}".strip() + " per kWh")
+        if self.carbon is not None:
+            parts.append(f"{self.carbon:g} g of CO2 per kWh")
         return "With " + "; ".join(parts) + "."
 
     def metering(self, setting: RunGroup) -> Metering | None:
@@ -133,10 +138,8 @@ class Tariff:
         scope = next(iter(wanted - {energy.scope}), energy.scope)
         factors = [1.0] * len(setting.runs)
         if scope != energy.scope:
-            factors = [
-                own[scope] / max(run.metrics["energy_wh"], SMALLEST)
-                for own, run in zip(totals, setting.runs, strict=True)
-            ]
+            for at, run in enumerate(setting.runs):
+                factors[at] = totals[at][scope] / max(run.metrics["energy_wh"], SMALLEST)
         if self.scope == NODE and min(factors) < 1:  # a sensor that reads less than its parts does not cover them
             scope, factors = energy.scope, [1.0] * len(factors)
         watt_hours = [factor / value for factor, value in zip(factors, setting.values(efficiency), strict=True)]

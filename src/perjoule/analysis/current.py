@@ -12,6 +12,7 @@ from perjoule.analysis.run import StoredRun
 from perjoule.analysis.sessions import HALF_DAY, date_of, sessions
 from perjoule.analysis.timeline import LEAST_CHANGE, STEP, Change, Timeline
 from perjoule.analysis.trust import trust
+from perjoule.core.metrics import Metric
 from perjoule.core.run_folder import OK
 
 _MOST_CHANGES = 8
@@ -32,23 +33,38 @@ def current_settings(runs: Iterable[StoredRun]) -> list[RunGroup]:
 
 
 def _latest_stretch(runs: list[StoredRun]) -> RunGroup:
+    """Returns a setting without its runs from before its last change, and without doubtful ones that were repeated."""
     whole, dated = RunGroup(runs), sessions(runs)
     if len(dated) < 2:
         return whole
-    earlier: dict[int, StoredRun] = {}
-    changes = []
     tracks = Timeline(whole, dated).tracks()
-    for track in (*tracks, *(node for each in tracks for node in each.of_nodes)):
-        if track.changes:
-            change, count = track.changes[-1], len(earlier)
-            earlier.update(
-                (id(run), run) for session in track.line.sessions[: _settled_from(change)] for run in session
-            )
-            if not track.line.place or len(earlier) > count:
-                changes.append(f"{track.title} {track.line.movement(change)}")
-    # Last month's doubtful run has been repeated since, on its own nodes or on others. But a few runs elsewhere do
-    # not stand in for a run on each node.
-    sound = [metric for metric in whole.judged if all(trust(run, metric).judged for run in dated[-1])]
+    for track in list(tracks):
+        tracks += track.of_nodes
+    earlier: set[int] = set()  # by identity, since runs are not hashable
+    changes = []
+    for track in tracks:
+        if not track.changes:
+            continue
+        change, count = track.changes[-1], len(earlier)
+        for session in track.line.sessions[: _settled_from(change)]:
+            earlier.update(map(id, session))
+        if not track.line.place or len(earlier) > count:
+            changes.append(f"{track.title} {track.line.movement(change)}")
+    earlier.update(map(id, _repeated_since(dated, whole.judged)))
+    kept = [run for run in runs if id(run) not in earlier]
+    return RunGroup(kept, earlier=[run for run in runs if id(run) in earlier], changes=changes[:_MOST_CHANGES])
+
+
+def _repeated_since(dated: Sequence[list[StoredRun]], metrics: Sequence[Metric]) -> list[StoredRun]:
+    """Returns the doubtful runs that have been repeated since, on their own nodes or on others.
+
+    A few runs elsewhere do not stand in for a run on each node.
+    """
+    sound = []
+    for metric in metrics:
+        if all(trust(run, metric).judged for run in dated[-1]):
+            sound.append(metric)
+    repeated = []
     later_places: set[tuple[str, ...]] = set()
     later_runs = 0
     for session, following in reversed(list(pairwise(dated))):
@@ -57,9 +73,8 @@ def _latest_stretch(runs: list[StoredRun]) -> RunGroup:
         as_many = later_runs >= len({run.place for run in session})
         for run in session:
             if (as_many or run.place in later_places) and not all(trust(run, metric).judged for metric in sound):
-                earlier[id(run)] = run
-    kept = [run for run in runs if id(run) not in earlier]
-    return RunGroup(kept, earlier=[run for run in runs if id(run) in earlier], changes=changes[:_MOST_CHANGES])
+                repeated.append(run)
+    return repeated
 
 
 def _settled_from(change: Change) -> int:

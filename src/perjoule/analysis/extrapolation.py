@@ -62,9 +62,11 @@ class _Law(NamedTuple):
 
 
 def _fit(sizes: dict[float, list[float]], shape: _Shape) -> _Law:
-    """By least squares, with noise in proportion to the cost."""
-    means = ((fmean(costs) ** -2, shape.of(size), costs) for size, costs in sizes.items())
-    rows = [(w, x, cost) for w, x, costs in means for cost in costs]
+    """Fits a law by least squares, with noise in proportion to the cost."""
+    rows = []  # each run's weight, shape and cost
+    for size, costs in sizes.items():
+        w, x = fmean(costs) ** -2, shape.of(size)
+        rows += [(w, x, cost) for cost in costs]
     weight = sum(w for w, _, _ in rows)
     centre, level = sum(w * x for w, x, _ in rows) / weight, sum(w * y for w, _, y in rows) / weight
     spread = sum(w * (x - centre) ** 2 for w, x, _ in rows)
@@ -92,8 +94,11 @@ def extrapolated(points: Sequence[Point], devices: int) -> Estimate | None:
     best = min(fitted, key=lambda law: law.misfit)
     limit = best.misfit + _allowance(best.misfit, runs, len(sizes))
     # The truth may lie between two shapes, so each gets the room that its neighbours have.
-    rooms = [limit - min(near.misfit for near in fitted[max(at - 1, 0) : at + 2]) for at in range(len(fitted))]
-    noise = {law: math.sqrt(room) for law, room in zip(fitted, rooms, strict=True) if room >= 0}
+    noise = {}
+    for at, law in enumerate(fitted):
+        room = limit - min(near.misfit for near in fitted[max(at - 1, 0) : at + 2])
+        if room >= 0:
+            noise[law] = math.sqrt(room)
     steepest = math.inf if best.shape.steepness > _STEEP else _STEEP
     laws = [law for law in noise if law.beyond(size) > 0 and law.shape.steepness <= steepest]
     if not laws:

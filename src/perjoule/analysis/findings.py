@@ -96,6 +96,8 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
         alike[finding.code, finding.subject, finding.reason].append(finding)
     joined = []
     for group in alike.values():
-        hosts = dict.fromkeys(host for finding in group for host in finding.hosts)
-        joined.append(group[0]._replace(hosts=tuple(hosts)))
+        hosts: list[str] = []
+        for finding in group:
+            hosts += finding.hosts
+        joined.append(group[0]._replace(hosts=tuple(dict.fromkeys(hosts))))
     return joined

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta, timezone
+from itertools import chain
 from statistics import NormalDist, median
 from typing import NamedTuple
 
@@ -54,7 +55,7 @@ def history(
     runs = [run for run in found.runs if not (as_of and run.date and run.date > as_of)]
     lines = timelines(runs)
     lost = [run for run in runs if run.status not in (OK, COMPILED)]
-    silences = [*found.findings, *map(_without_date, (run for run in runs if not run.date))]
+    silences = found.findings + [_without_date(run) for run in runs if not run.date]
     if not lines and not (bar and any(run.date for run in lost)):
         why = [*map(str, silences), *(f"{run.folder} is {run.status}." for run in lost)]
         why.append("Give a later --as-of." if len(runs) < len(found.runs) else "Give a folder of benchmark runs.")
@@ -96,11 +97,16 @@ def _without_date(run: StoredRun) -> Finding:
 
 
 def _tracks(lines: Sequence[Timeline], words: Collection[str]) -> dict[Timeline, list[MetricSeries]]:
+    """Returns each setting's series of the metrics that `words` name, or else of the usual ones."""
     if not words:
         # A metric that no run has, such as the time to a target that none was given, is not followed.
-        return {line: [track for track in line.tracks() if _was_attempted(track)] for line in lines}
+        return {line: list(filter(_was_attempted, line.tracks())) for line in lines}
     check_metric_words([line.setting for line in lines], words)
-    tracks = {line: line.tracks(chosen) for line in lines if (chosen := line.setting.chosen(words))}
+    tracks = {}
+    for line in lines:
+        chosen = line.setting.chosen(words)
+        if chosen:
+            tracks[line] = line.tracks(chosen)
     if not tracks:
         raise InputError(f"these runs have none of {', '.join(words)}. Choose others with --metrics.")
     return tracks
@@ -114,14 +120,18 @@ def _was_attempted(track: MetricSeries) -> bool:
 def _silences(line: Timeline, rehearsals: Rehearsals, now: datetime) -> Iterator[Finding]:
     """Yields a finding if a setting, or one of its nodes, has stopped running."""
     last = date_of(line.sessions[-1][-1])
-    if not (doubt := rehearsals.trust(line.runs[-1])).judged:
+    doubt = rehearsals.trust(line.runs[-1])
+    if not doubt.judged:
         yield Finding(doubt.code, UNDECIDED, doubt.reason, line.name)
     remedy = "Run it again, move its runs away, or for an archive give --as-of"
     if now - last > _longest_pause(line.gaps):
         yield Finding("overdue", UNDECIDED, f"it has not run since {line.day(-1)}. {remedy}", line.name)
     elif line.is_on_each_node:
-        longest = _longest_pause([gap for node in line.nodes.values() for gap in node.gaps])
-        last_on = {host: date_of(run) for run in sorted(line.runs, key=date_of) for host in run.hosts}
+        longest = _longest_pause(line.gaps_of_nodes)
+        last_on = {}
+        for run in sorted(line.runs, key=date_of):
+            for host in run.hosts:
+                last_on[host] = date_of(run)
         for host, date in last_on.items():
             if now - date > longest:
                 reason = f"it has not run since {date:%Y-%m-%d}. {remedy}"
@@ -139,8 +149,14 @@ def _longest_pause(gaps: Sequence[timedelta]) -> timedelta:
 
 
 def _altered(line: Timeline, tracks: Sequence[MetricSeries], allow: Collection[str]) -> Iterator[Finding]:
-    compared = {point.session for track in tracks if track.baseline for point in track.baseline.points}
-    runs = [run for at in sorted({*compared, len(line.sessions) - 1}) for run in line.sessions[at]]
+    """Yields a finding if the latest runs and those of a baseline differ in code that no commit explains."""
+    compared = {len(line.sessions) - 1}
+    for track in tracks:
+        if track.baseline:
+            compared.update(point.session for point in track.baseline.points)
+    runs = []
+    for session in sorted(compared):
+        runs += line.sessions[session]
     if reason := altered_code(runs, allow):
         yield Finding("code_differs", UNDECIDED, reason, line.name)
 
@@ -154,8 +170,8 @@ def _judge(track: MetricSeries, bar: float) -> list[Finding]:
         whole = _given_its_nodes(whole, track, bar)
     noises = [node.noise.deviation for node in of_nodes if len(node.points) > 1]
     chance = _Chance(losses, _NODE_RISK / (len(of_nodes) or 1), median(noises or [0]))
-    by_node = [finding for node in of_nodes if (finding := _latest_runs(node, bar, chance))]
-    by_node = _with_sound_partners_cleared(by_node, of_nodes)
+    latest = [_latest_runs(node, bar, chance) for node in of_nodes]
+    by_node = _with_sound_partners_cleared(list(filter(None, latest)), of_nodes)
     if line.is_on_each_node:
         return [whole, *by_node] if whole and whole.verdict == FAILED else by_node
     # A node that the scheduler chose now and then counts only with a plain failure, and only if it ran tonight.
@@ -170,9 +186,11 @@ def _with_sound_partners_cleared(findings: Sequence[Finding], of_nodes: Sequence
     groups = (node.line for node in of_nodes if len(node.line.place) > 1 and node.line.place not in troubled)
     passed = retested_since(line.runs[-1] for line in groups)
     last_run = {node.line.place: node.line.runs[-1] for node in of_nodes}
-    return [
-        f._replace(blamed=tuple(host for host in f.blamed if not passed(host, last_run[f.hosts]))) for f in findings
-    ]
+    revised = []
+    for finding in findings:
+        blamed = tuple(host for host in finding.blamed if not passed(host, last_run[finding.hosts]))
+        revised.append(finding._replace(blamed=blamed))
+    return revised
 
 
 class _Chance(NamedTuple):
@@ -253,7 +271,10 @@ def _is_own_fault(track: MetricSeries, run: StoredRun, bar: float) -> bool:
 
 def _often_slow(track: MetricSeries, bar: float, strictness: float) -> str | None:
     """Says so if more of the latest runs are slow than noise makes. One good run each night must not hide that."""
-    slow = [sum(track.share(v, p.value) < bar for v in p.values if v not in p.typical) for p in track.points]
+    slow = []
+    for point in track.points:
+        held_up = [value for value in point.values if value not in point.typical]
+        slow.append(sum(track.share(value, point.value) < bar for value in held_up))
     runs = [len(point.values) for point in track.points]
     if not slow[-1]:
         return None
@@ -274,7 +295,7 @@ def _given_its_nodes(loss: Finding, track: MetricSeries, bar: float) -> Finding 
         return None
     if not line.nodes or line.is_on_each_node or not track.baseline:
         return loss
-    hosts = tuple(host for place in sorted(tonight) for host in place)
+    hosts = tuple(chain.from_iterable(sorted(tonight)))
     if line.is_other_nodes([point.session for point in track.baseline.points], [point.session for point in slow]):
         reason = f"it is at {loss.value:.4f} of what other nodes gave earlier. Run it on those again, or use `check`"
         return loss._replace(code="other_nodes", verdict=UNDECIDED, reason=reason, hosts=hosts)
@@ -289,9 +310,11 @@ def _recent_failures(lines: Sequence[Timeline], lost: Sequence[StoredRun]) -> It
     for line in lines:
         by_model[line.setting.work.model].append(line)
     for run in dated:
-        own = [line for line in by_model[run.description.title] if could_be(run, line.runs[-1])]
-        beside = [_last_session(run, line) for line in own]
-        if not (any(beside) if own else date_of(run) > newest - _DAY):
+        alike = [line for line in by_model[run.description.title] if could_be(run, line.runs[-1])]
+        beside = [_last_session(run, line) for line in alike]
+        # A setting that has never finished has no sessions, so there the date decides.
+        is_latest = any(beside) if alike else date_of(run) > newest - _DAY
+        if not is_latest:
             continue
         if run.status == UNTESTED and any(len(session) > 1 for session in beside):
             # A drained node among others is no loss of speed.

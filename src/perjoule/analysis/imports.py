@@ -226,6 +226,8 @@ def _throughput(quality: str | None) -> Throughput:
 
 
 def _unlike_apart(runs: list[StoredRun]) -> list[StoredRun]:
+    """Adds its line to the traits of each row that looks like another and is too far from it to be a repeat."""
+
     def rate(run: StoredRun) -> float:
         return run.metrics.get(run.description.rate.key, math.nan)
 
@@ -234,9 +236,10 @@ def _unlike_apart(runs: list[StoredRun]) -> list[StoredRun]:
         if run.status == OK:
             rates[frozenset(run.traits.items())].append(rate(run))
     unlike = {traits for traits, values in rates.items() if max(values) > UNLIKE_ROWS * min(values)}
-    return [
-        run._replace(traits={**run.traits, "line": int(run.folder.name.rpartition(":")[2])})
-        if frozenset(run.traits.items()) in unlike
-        else run
-        for run in runs
-    ]
+    apart = []
+    for run in runs:
+        if frozenset(run.traits.items()) in unlike:
+            line = int(run.folder.name.rpartition(":")[2])
+            run = run._replace(traits={**run.traits, "line": line})
+        apart.append(run)
+    return apart

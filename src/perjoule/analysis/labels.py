@@ -48,19 +48,23 @@ def phrase(name: str, value: Any) -> str:
 
 
 def distinctions(peers: Sequence[StoredRun]) -> list[list[str]]:
-    """For one run of each setting of a work: what varies among them, beside the hardware."""
-    several_datasets = len({run.dataset for run in peers}) > 1
-    named = [(run.traits, [run.dataset] if several_datasets and run.dataset else []) for run in peers]
-    others = sorted({name for run in peers for name in run.traits} - {*_MAJOR, *_MINOR, "system", "devices"})
-    for name in (*_MAJOR, *others, *_MINOR):
+    """Returns, for one run of each setting of a work, the phrases for what varies among them beside the hardware."""
+    phrases: list[list[str]] = [[] for _ in peers]
+    if len({run.dataset for run in peers}) > 1:
+        phrases = [[run.dataset] if run.dataset else [] for run in peers]
+    others = set().union(*(run.traits for run in peers)) - {*_MAJOR, *_MINOR, "system", "devices"}
+    for name in (*_MAJOR, *sorted(others), *_MINOR):
         if name == "batch_size" and all(run.traits.get(name) == run.traits["global_batch_size"] for run in peers):
             continue
+        # A minor trait is looked at only among the runs whose labels are equal so far.
         alike = defaultdict(list)
-        for run, (traits, details) in zip(peers, named, strict=True):
-            key = (run.set_name, traits["devices"], traits["system"], *details)
-            alike[key if name in _MINOR else ()].append((traits, details))
+        for run, details in zip(peers, phrases, strict=True):
+            label = (run.set_name, run.traits["devices"], run.traits["system"], *details)
+            alike[label if name in _MINOR else ()].append((run.traits.get(name), details))
         for group in alike.values():
-            if len({traits.get(name) for traits, _ in group}) > 1:
-                for traits, details in group:
-                    details += [phrase(name, traits[name])] if traits.get(name) is not None else []
-    return [details for _, details in named]
+            if len({value for value, _ in group}) < 2:
+                continue
+            for value, details in group:
+                if value is not None:
+                    details.append(phrase(name, value))
+    return phrases

@@ -77,11 +77,13 @@ def load_runs(
     visited: set[str] = set()
     table_files = []
     for path in paths:
-        if tables and (files := _tables_in(path)):
+        files = _tables_in(path) if tables else []
+        if files:
             table_files += files
             continue
         for entry in _entries(path, found):
-            if (real := os.path.realpath(entry)) not in visited:
+            real = os.path.realpath(entry)
+            if real not in visited:
                 visited.add(real)
                 _load(entry, found)
     runs, differing = without_copies(found.runs)
@@ -105,6 +107,7 @@ def _entries(path: Path, found: Catalog) -> list[Path]:
 
 
 def _tables_in(path: Path) -> list[Path]:
+    """Returns the result tables at a path, unless it holds runs."""
     if not path.is_dir():
         return [path] if path.is_file() and path.suffix.lower() != ".json" else []
     candidates = []
@@ -112,7 +115,9 @@ def _tables_in(path: Path) -> list[Path]:
         if {"result.json", "study.json", "job.json", "context.json"} & set(files):
             return []
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        candidates += [Path(folder, name) for name in sorted(files) if name.lower().endswith(_TABLE_SUFFIXES)]
+        for name in sorted(files):
+            if name.lower().endswith(_TABLE_SUFFIXES):
+                candidates.append(Path(folder, name))
     return [file for file in candidates if file.is_file() and is_table(file)]
 
 
@@ -134,7 +139,8 @@ def _named_file(path: Path) -> Path:
 
 def _walk(folder: Path, seen: set[str], found: Catalog) -> Iterator[Path]:
     """Yields each result.json and study.json, also where it is missing. A study's trials are no benchmark runs."""
-    if (real := os.path.realpath(folder)) in seen:
+    real = os.path.realpath(folder)
+    if real in seen:
         return
     seen.add(real)
     try:
@@ -234,31 +240,40 @@ def _from_samples(run: StoredRun, stored: dict[str, Any], found: Catalog) -> Sto
 
 
 def _checked_study(path: Path) -> Study:
+    """Reads a study's record, with all its text printable and all its numbers finite."""
     study = read_study(path)
-
-    def cell(value: Any) -> Cell:
-        if isinstance(value, float):
-            return value if math.isfinite(value) else None
-        return value if value is None or isinstance(value, int) else printable(value)
-
-    def table(stored: Table) -> Table:
-        if any(len(row) != len(stored.columns) for row in stored.rows):
-            raise ValueError("a row does not fit its columns")
-        rows = [[cell(value) for value in row] for row in stored.rows]
-        return Table(printable(stored.title), [printable(name) for name in stored.columns], rows)
-
-    def series(stored: dict[str, Any]) -> dict[str, list[tuple[float, float]]]:
-        return {
-            printable(name): [(float(x), float(y)) for x, y in points if None not in (x, y) and abs(x) + abs(y) < 1e100]
-            for name, points in stored.items()
-        }
-
     try:
-        charts = [
-            Chart(printable(c.title), printable(c.x_label), printable(c.y_label), series(c.lines), series(c.dots))
-            for c in study.charts
-        ]
         findings = [printable(finding) for finding in study.findings]
-        return Study(printable(study.kind), printable(study.title), findings, list(map(table, study.tables)), charts)
+        tables = [_checked_table(table) for table in study.tables]
+        charts = [_checked_chart(chart) for chart in study.charts]
+        return Study(printable(study.kind), printable(study.title), findings, tables, charts)
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path} is damaged ({error}). Repeat the command that wrote it.") from None
+
+
+def _checked_table(table: Table) -> Table:
+    rows = []
+    for row in table.rows:
+        if len(row) != len(table.columns):
+            raise ValueError("a row does not fit its columns")
+        rows.append([_checked_cell(value) for value in row])
+    return Table(printable(table.title), [printable(name) for name in table.columns], rows)
+
+
+def _checked_cell(value: Any) -> Cell:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int) else printable(value)
+
+
+def _checked_chart(chart: Chart) -> Chart:
+    title, x_label, y_label = printable(chart.title), printable(chart.x_label), printable(chart.y_label)
+    return Chart(title, x_label, y_label, _checked_series(chart.lines), _checked_series(chart.dots))
+
+
+def _checked_series(stored: dict[str, Any]) -> dict[str, list[tuple[float, float]]]:
+    series = {}
+    for name, points in stored.items():
+        known = [(x, y) for x, y in points if x is not None and y is not None]
+        series[printable(name)] = [(float(x), float(y)) for x, y in known if abs(x) + abs(y) < 1e100]
+    return series

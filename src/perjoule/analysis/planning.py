@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import fmean
 from typing import NamedTuple
 
@@ -75,8 +76,11 @@ class Option(NamedTuple):
     def doubt(self) -> Trust:
         """Why it has no time, or else why it has no bill."""
         work = self.basis[0].work
-        doubts = (setting.trust(metric) for metric in (work.rate, work.efficiency) for setting in self.basis)
-        return next((doubt for doubt in doubts if not doubt.judged), JUDGED)
+        for metric in (work.rate, work.efficiency):
+            for setting in self.basis:
+                if not setting.trust(metric).judged:
+                    return setting.trust(metric)
+        return JUDGED
 
     def figure(self, name: str) -> Estimate | None:
         """Returns the figure that a limit bounds. A budget of energy is the facility's, where a PUE is given."""
@@ -112,7 +116,7 @@ class Plan(NamedTuple):
     @property
     def findings(self) -> list[Finding]:
         if self.choices or any(option.figures for option in self.options):
-            return [finding for choice in self.choices for finding in choice.findings]
+            return list(chain.from_iterable(choice.findings for choice in self.choices))
         return list(map(_doubted, self.options))
 
 
@@ -215,15 +219,22 @@ def _extrapolation(series: ScalingSeries, devices: int, work: float, tariff: Tar
     settings, largest = series.settings, series.settings[-1]
 
     def at_that_size(costs: Sequence[Sequence[float]]) -> Estimate | None:
-        points = [(s.traits["devices"], cost) for s, own in zip(settings, costs, strict=True) for cost in own]
-        found = extrapolated(points, devices) if all(costs) else None
-        return found and found.scaled(work)
+        """Extrapolates the whole work's cost from each setting's costs for one unit."""
+        if not all(costs):
+            return None
+        points = []
+        for setting, of_runs in zip(settings, costs, strict=True):
+            points += [(setting.traits["devices"], cost) for cost in of_runs]
+        per_unit = extrapolated(points, devices)
+        return per_unit and per_unit.scaled(work)
 
-    device_seconds = at_that_size([[s.traits["devices"] / rate for rate in s.values(s.work.rate)] for s in settings])
+    device_seconds = at_that_size(list(map(_device_seconds, settings)))
     if device_seconds is None:
         return None
-    caveats = [*_doubts(series, devices), *(f"on {s.hardware}, {text}" for s in settings for text in s.caveats)]
-    meterings = [metering for setting in settings if (metering := tariff.metering(setting))]
+    caveats = list(_doubts(series, devices))
+    for setting in settings:
+        caveats += [f"on {setting.hardware}, {text}" for text in setting.caveats]
+    meterings = list(filter(None, map(tariff.metering, settings)))
     watt_hours = None
     if len(meterings) == len(settings) and len({metering.scope for metering in meterings}) == 1:
         watt_hours = at_that_size([metering.watt_hours for metering in meterings])
@@ -234,6 +245,11 @@ def _extrapolation(series: ScalingSeries, devices: int, work: float, tariff: Tar
     if estimate := at_that_size(list(map(unmeasured_watt_hours, settings))):
         figures |= _unpriced(estimate.value, tariff)
     return Option(series.label_at(devices), devices, settings, figures, caveats, meterings[-1] if watt_hours else None)
+
+
+def _device_seconds(setting: RunGroup) -> list[float]:
+    """Returns what one unit of work took in each run."""
+    return [setting.traits["devices"] / rate for rate in setting.values(setting.work.rate)]
 
 
 def _doubts(series: ScalingSeries, devices: int) -> Iterator[str]:
@@ -285,7 +301,8 @@ def _choice(work: Work, measured: Sequence[Option], request: Request, allow: Col
     leader = min(ranked, key=lambda option: option.figures[by].value)
     findings = [*_against_limits(leader, request), *_rivals(leader, by, ranked, possible)]
     findings += _unlike_offers(leader, ranked, allow)
-    if altered := altered_code((run for option in ranked for run in option.basis[0].runs), allow):
+    altered = altered_code(chain.from_iterable(option.basis[0].runs for option in ranked), allow)
+    if altered:
         findings.append(Finding("code_differs", UNDECIDED, altered))
     return Choice(work, by, leader, ranked, findings)
 

@@ -53,15 +53,16 @@ def _of_devices(run: StoredRun, key: str) -> list[tuple[str, str, float | None]]
 def readings(run: StoredRun, key: str, by_device: bool = True) -> list[Reading]:
     """Returns a finished run's figure, or one for each device where that is known, since a mean hides a bad one."""
     of_run = trust(run, run.description.metrics[key])
-    figures: list[tuple[tuple[str, ...], str, float | None]]
-    figures = [((host,), device, value) for host, device, value in _of_devices(run, key)] if by_device else []
-    found = []
-    for hosts, device, value in figures or [(run.place, "", run.metrics.get(key))]:
-        own = of_run
-        if value is None and own.judged:
-            own = Trust("no_figure", f"the run has no figure for {key}")
-        found.append(Reading(run, hosts, device, value, own))
-    return found
+
+    def reading(hosts: tuple[str, ...], device: str, value: float | None) -> Reading:
+        if value is None and of_run.judged:
+            return Reading(run, hosts, device, value, Trust("no_figure", f"the run has no figure for {key}"))
+        return Reading(run, hosts, device, value, of_run)
+
+    of_devices = _of_devices(run, key) if by_device else []
+    if not of_devices:
+        return [reading(run.place, "", run.metrics.get(key))]
+    return [reading((host,), device, value) for host, device, value in of_devices]
 
 
 def medians(found: Iterable[Reading]) -> dict[Place, float]:

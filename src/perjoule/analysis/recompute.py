@@ -51,7 +51,9 @@ def recompute(folder: RunFolder, stored: dict[str, Any]) -> tuple[dict[str, Any]
         result = _combine_elsewhere(folder, records, files)
         if result["status"] == OK:
             _check_records(folder, records, recordings)
-        differences = [text for pair in zip(files, recordings, strict=True) for text in _summary_differences(*pair)]
+        differences = []
+        for of_rank, recording in zip(files, recordings, strict=True):
+            differences += _summary_differences(of_rank, recording)
     except (KeyError, TypeError, IndexError, AttributeError, ZeroDivisionError, OSError) as error:
         raise InputError(f"its records are damaged ({error!r}). Copy the whole run folder again.") from None
 
@@ -119,10 +121,10 @@ def _warmup_steps(lead: dict[str, Any]) -> int:
 
 def _summary_differences(files: EnergyFiles, recording: Recording) -> list[str]:
     def figures(of: Recording) -> dict[str, Any]:
-        windows = {
-            name: {"seconds": window.seconds, **{c: {"joules": f.joules} for c, f in window.figures.items()}}
-            for name, window in of.windows.items()
-        }
+        windows = {}
+        for name, window in of.windows.items():
+            joules = {channel: {"joules": figure.joules} for channel, figure in window.figures.items()}
+            windows[name] = {"seconds": window.seconds, **joules}
         return {**windows, "channels": [channel._asdict() for channel in of.channels]}
 
     if not files.summary.exists():
@@ -134,9 +136,12 @@ def _summary_differences(files: EnergyFiles, recording: Recording) -> list[str]:
 
 
 def _described(file: str, stored: Any, true: Any) -> list[str]:
-    found = list(_differences(stored, true, ""))
-    more = [f"{file} has {len(found) - _NAMED} more differences"] if len(found) > _NAMED else []
-    return [f"{file} has {name} {a}, and the raw records give {b}" for name, a, b in found[:_NAMED]] + more
+    """Returns a sentence for each of the first differences in a file."""
+    differences = list(_differences(stored, true, ""))
+    sentences = [f"{file} has {name} {a}, and the raw records give {b}" for name, a, b in differences[:_NAMED]]
+    if len(differences) > _NAMED:
+        sentences.append(f"{file} has {len(differences) - _NAMED} more differences")
+    return sentences
 
 
 def _differences(stored: Any, true: Any, name: str) -> Iterator[tuple[str, str, str]]:

@@ -48,9 +48,10 @@ def without_copies(runs: Sequence[StoredRun]) -> tuple[list[StoredRun], list[Fin
             if copy.traits != original.traits or not math.isclose(*energies, rel_tol=1e-6):
                 reason = f"{copy.folder} is a copy of {original.folder} that differs from it. Try --recompute."
                 findings.append(Finding("differing_copy", UNDECIDED, reason))
-    return [
-        run._replace(origin=same_origin[run.origin]) if run.origin in same_origin else run for run in kept
-    ], findings
+    for at, run in enumerate(kept):
+        if run.origin in same_origin:
+            kept[at] = run._replace(origin=same_origin[run.origin])
+    return kept, findings
 
 
 def with_one_name_for_each_device(runs: Sequence[StoredRun]) -> list[StoredRun]:
@@ -61,7 +62,9 @@ def with_one_name_for_each_device(runs: Sequence[StoredRun]) -> list[StoredRun]:
     latest: dict[str, StoredRun] = {}
     spelling = {}
     for run in sorted(named, key=lambda run: run.date or _LONG_AGO):
-        latest.update((uuid, run) for _, uuid in run.devices if uuid)
+        for _, uuid in run.devices:
+            if uuid:
+                latest[uuid] = run
         spelling[_VENDOR.sub("", str(run.traits["device_name"]))] = run.traits["device_name"]
 
     def renamed(run: StoredRun) -> StoredRun:
@@ -88,7 +91,9 @@ def with_checked_dates(runs: Sequence[StoredRun], as_of: datetime | None = None)
         # A queue may let another request go first, so only those for the same, in one queue, are in order.
         for alike in group_by(numbered, UNASKED):
             late = _out_of_order(alike)
-            wrong.update((run.folder, "disagrees with the folders' order") for run in alike if run.origin in late)
+            for run in alike:
+                if run.origin in late:
+                    wrong[run.folder] = "disagrees with the folders' order"
 
     def marked(run: StoredRun) -> StoredRun:
         remedy = "Check its node's clock, and move the run out of the folder"

@@ -105,11 +105,16 @@ class RunGroup:
     @property
     def watched(self) -> list[Metric]:
         """What a machine is accepted by: the judged metrics, and those that each device has."""
-        of_devices = {key for run in self.runs for device in run.device_metrics for key in device.metrics}
-        own = [metric for metric in self.metrics.values() if metric.key in of_devices and metric.better]
-        # Such a workload measures each headline apart, although in a single run they all seem to follow the rate.
-        own += [metric for metric in self.headlines if metric.better and of_devices]
-        return list(dict.fromkeys([*self.judged, *own]))
+        of_devices: set[str] = set()
+        for run in self.runs:
+            for device in run.device_metrics:
+                of_devices.update(device.metrics)
+        metrics = list(self.judged)
+        if of_devices:
+            metrics += [metric for metric in self.metrics.values() if metric.key in of_devices and metric.better]
+            # Such a workload measures each headline apart, although in a single run they all seem to follow the rate.
+            metrics += [metric for metric in self.headlines if metric.better]
+        return list(dict.fromkeys(metrics))
 
     def chosen(self, words: Collection[str]) -> list[Metric]:
         """Returns those of the metrics that --metrics names which it has and which can be judged."""
@@ -154,9 +159,11 @@ class RunGroup:
 
     @property
     def unsteadiness(self) -> str | None:
-        count, n = sum(run.throughput.unsteady for run in self.runs), len(self.runs)
-        share = f" in {count} of {n} runs" if n > 1 else ""
-        return f"the window was not steady{share}: {self.throughput.why}" if count else None
+        count = sum(run.throughput.unsteady for run in self.runs)
+        if not count:
+            return None
+        share = f" in {count} of {len(self.runs)} runs" if len(self.runs) > 1 else ""
+        return f"the window was not steady{share}: {self.throughput.why}"
 
     @property
     def subset(self) -> str | None:
@@ -184,7 +191,8 @@ class RunGroup:
         return is_to_target(self.runs[0], metric) and self.reached < len(self.runs)
 
     def _known(self, metric: Metric) -> list[float | None]:
-        return [run.metrics.get(metric.key) for run in (self.metered if metric.needs_energy else self.runs)]
+        runs = self.metered if metric.needs_energy else self.runs
+        return [run.metrics.get(metric.key) for run in runs]
 
     def values(self, metric: Metric) -> list[float]:
         """One per run, or none: the runs that lack a figure may be the worst, as are those that missed a target."""
@@ -217,7 +225,8 @@ class RunGroup:
             return Trust("replaced", "the machine has since run the same with other code or in other circumstances")
         if not self.standing.judged:
             return self.standing
-        doubts = [doubt for run in self.runs if not (doubt := trust(run, metric)).judged]
+        of_runs = [trust(run, metric) for run in self.runs]
+        doubts = [doubt for doubt in of_runs if not doubt.judged]
         if doubts:
             doubt = max(doubts, key=lambda each: each.excuse)
             if len(doubts) < len(self.runs):
@@ -241,22 +250,27 @@ class RunGroup:
 
     @property
     def caveats(self) -> list[str]:
-        found, n = list(filter(None, (self.unsteadiness, self.subset))), len(self.runs)
+        """What a reader of its means must know."""
+        caveats, n = list(filter(None, (self.unsteadiness, self.subset))), len(self.runs)
         if self.earlier:
             since = f", since {self.changes[0]}" if self.changes else " as doubtful"
-            found.append(f"{len(self.earlier)} earlier runs are left out{since}")
+            caveats.append(f"{len(self.earlier)} earlier runs are left out{since}")
         if 0 < len(self.metered) < n:
-            found.append(f"energy is from {len(self.metered)} of {n} runs; the others have none, or another source")
+            caveats.append(f"energy is from {len(self.metered)} of {n} runs; the others have none, or another source")
         if 0 < self.reached < n:
-            found.append(f"only {self.reached} of {n} runs reached the target, so no mean to it is given")
-        found += filter(None, map(self._gap, self.headlines))
+            caveats.append(f"only {self.reached} of {n} runs reached the target, so no mean to it is given")
+        caveats += filter(None, map(self._gap, self.headlines))
         rates = self.values(self.work.rate)
         if self.imported_from and max(rates) > UNLIKE_ROWS * min(rates):
-            found.append(f"it is the mean of rows that are {max(rates) / min(rates) - 1:.0%} apart")
-        for name in dict.fromkeys(name for run in self.runs for name in run.provenance):
-            if len({run.provenance[name] for run in self.runs if name in run.provenance}) > 1:
-                found.append(f"its runs differ in {name}")
-        return found
+            caveats.append(f"it is the mean of rows that are {max(rates) / min(rates) - 1:.0%} apart")
+        software = defaultdict(set)
+        for run in self.runs:
+            for name, version in run.provenance.items():
+                software[name].add(version)
+        for name, versions in software.items():
+            if len(versions) > 1:
+                caveats.append(f"its runs differ in {name}")
+        return caveats
 
 
 def gain(metric: Metric, a: Sequence[float], b: Sequence[float], among: int = 1, risk: float = RISK) -> Estimate:
@@ -266,7 +280,11 @@ def gain(metric: Metric, a: Sequence[float], b: Sequence[float], among: int = 1,
 
 
 def check_metric_words(settings: Sequence[RunGroup], words: Collection[str]) -> None:
-    choices = [*METRIC_WORDS, *{key: None for s in settings for key, metric in s.metrics.items() if metric.better}]
+    choices = list(METRIC_WORDS)
+    for setting in settings:
+        for key, metric in setting.metrics.items():
+            if metric.better and key not in choices:
+                choices.append(key)
     for word in words:
         if word not in choices:
             raise InputError(f"--metrics {word} names no metric that can be judged. {suggest(word, choices)}")
@@ -274,7 +292,8 @@ def check_metric_words(settings: Sequence[RunGroup], words: Collection[str]) -> 
 
 def settings_of(runs: Iterable[StoredRun]) -> list[RunGroup]:
     """Groups the finished runs into settings, whatever their dates."""
-    return labelled([RunGroup(group) for group in group_by(run for run in runs if run.status == OK)])
+    finished = [run for run in runs if run.status == OK]
+    return labelled(map(RunGroup, group_by(finished)))
 
 
 def labelled(settings: Iterable[RunGroup]) -> list[RunGroup]:

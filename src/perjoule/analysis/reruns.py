@@ -17,7 +17,7 @@ def same_requests(runs: Iterable[StoredRun]) -> list[list[StoredRun]]:
     groups = defaultdict(list)
     for number, alike in enumerate(group_by(runs, UNASKED | Role.FOUND | Role.MEASURING)):
         # The default precision is the device's, so a job without a record takes that of the jobs beside it.
-        known = {run.origin: precision for run in alike if (precision := run.traits.get("precision"))}
+        known = {run.origin: run.traits["precision"] for run in alike if run.traits.get("precision")}
         for run in alike:
             precision = run.traits.get("precision") or known.get(run.origin) or next(iter(known.values()), None)
             groups[number, precision].append(run)
@@ -43,11 +43,19 @@ def retested_since(runs: Iterable[StoredRun]) -> Callable[[str, StoredRun], bool
 
 
 def superseded(requests: Iterable[Sequence[StoredRun]]) -> list[StoredRun]:
-    """The runs whose every node ran the same again in a later `perjoule run`, or without one in a later sitting."""
+    """Returns the runs whose every node ran the same again in a later `perjoule run`, or in a later sitting."""
     old = []
     for group in requests:
-        dated = [(run.origin or number, run) for number, session in enumerate(sessions(group)) for run in session]
+        # Each run's source is its `perjoule run`, or else the number of its sitting.
+        dated: list[tuple[Path | int, StoredRun]] = []
+        for number, session in enumerate(sessions(group)):
+            dated += [(run.origin or number, run) for run in session]
         dated.sort(key=lambda pair: date_of(pair[1]))
-        last = {host: source for source, run in dated for host in run.hosts}
-        old += [run for source, run in dated if run.hosts and all(last[host] != source for host in run.hosts)]
+        last_source = {}
+        for source, run in dated:
+            for host in run.hosts:
+                last_source[host] = source
+        for source, run in dated:
+            if run.hosts and all(last_source[host] != source for host in run.hosts):
+                old.append(run)
     return old

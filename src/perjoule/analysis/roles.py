@@ -55,7 +55,12 @@ _COMMIT_OF = {"code_digest": "commit", "script_digest": "script_commit"}
 
 @functools.cache
 def names_of(roles: Role) -> frozenset[str]:
-    return frozenset(name for role, names in _NAMES.items() if role in roles for name in names)
+    """Returns the traits that have any of these roles."""
+    names: set[str] = set()
+    for role, of_role in _NAMES.items():
+        if role in roles:
+            names.update(of_role)
+    return frozenset(names)
 
 
 def traits_of(run: StoredRun, ignoring: Role = Role.NONE) -> dict[str, Any]:
@@ -91,7 +96,11 @@ def as_asked(run: StoredRun) -> StoredRun:
 
 def allow_words(runs: Iterable[StoredRun]) -> dict[str, str]:
     """Returns the traits that change the work of any of these runs, each with its word for --allow."""
-    return {name: ALLOWED_AS.get(name, name) for run in runs for name in run.work_traits}
+    words = {}
+    for run in runs:
+        for name in run.work_traits:
+            words[name] = ALLOWED_AS.get(name, name)
+    return words
 
 
 def check_allowed(words: Collection[str], runs: Iterable[StoredRun]) -> None:
@@ -110,7 +119,10 @@ def altered_code(runs: Iterable[StoredRun], allow: Collection[str] = ()) -> str 
         for name, commit_name in _COMMIT_OF.items():
             # An edited checkout is that commit with other code.
             digest, commit = run.traits.get(name), run.provenance.get(commit_name, "").removesuffix("-dirty")
-            if digest and (other := first.setdefault((name, commit), digest)) != digest:
+            if not digest:
+                continue
+            other = first.setdefault((name, commit), digest)
+            if other != digest:
                 what = "perjoule's code" if name == "code_digest" else "the script's code"
                 under = f"under the one commit {commit:.10}" if commit else "with no commit to say why"
                 return f"{what} differs ({other!s:.10} against {digest!s:.10}) {under}. `--allow code` accepts that"

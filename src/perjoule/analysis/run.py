@@ -137,8 +137,13 @@ def _number(value: Any, name: str) -> float | None:
 
 
 def _numbers(values: dict[str, Any]) -> dict[str, float]:
-    found = {printable(name): _number(value, name) for name, value in values.items()}
-    return {name: value for name, value in found.items() if value is not None}
+    """Returns the values that are known, each checked."""
+    numbers = {}
+    for name, value in values.items():
+        number = _number(value, name)
+        if number is not None:
+            numbers[printable(name)] = number
+    return numbers
 
 
 def _run(result: dict[str, Any], folder: Path) -> StoredRun:
@@ -159,8 +164,8 @@ def _run(result: dict[str, Any], folder: Path) -> StoredRun:
     note_codes = set(map(printable, result.get("note_codes") or ()))
     if lost_paths:
         note_codes.add(FAST_PATH_LOST)
-    device_metrics = result.get("device_metrics") if status == OK else None
-    own_settings = result["spec"].get("settings") if description.workload == "custom" else None
+    hosts = result.get("hosts") or [device["host"] for device in result["devices"]]
+    wrong_hosts = [device["host"] for device in result["devices"] if device.get("wrong_result")]
     return StoredRun(
         folder,
         description,
@@ -179,22 +184,40 @@ def _run(result: dict[str, Any], folder: Path) -> StoredRun:
         printable(result["labels"].get("job_id")),
         _throughput(result.get("throughput")),
         section.get("total_wh") is not None and not section.get("complete"),
-        hosts=tuple(dict.fromkeys(map(printable, result.get("hosts") or [d["host"] for d in result["devices"]]))),
+        hosts=_distinct_hosts(hosts),
         started=_date(result.get("started")),
         ended=_date(result.get("ended")),
         round=int(result["labels"].get("round") or 1),
-        device_metrics=tuple(
-            DeviceFigures(printable(each["host"]), printable(each["device"]), _numbers(each["metrics"]))
-            for each in device_metrics or ()
-        ),
+        device_metrics=_device_figures(result) if status == OK else (),
         aliases=_aliases(result),
         each_node="round" in result["labels"],
         note_codes=frozenset(note_codes),
         lost_paths=lost_paths,
-        wrong_hosts=tuple(dict.fromkeys(printable(d["host"]) for d in result["devices"] if d.get("wrong_result"))),
-        own_parameters=_parameters(dict(word.partition("=")[::2] for word in own_settings or ())),
+        wrong_hosts=_distinct_hosts(wrong_hosts),
+        own_parameters=_own_parameters(result["spec"]),
         job_parameters=_parameters(result["provenance"].get("parameters") or {}),
     )
+
+
+def _distinct_hosts(hosts: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(printable, hosts)))
+
+
+def _device_figures(result: dict[str, Any]) -> tuple[DeviceFigures, ...]:
+    figures = []
+    for entry in result.get("device_metrics") or ():
+        figures.append(DeviceFigures(printable(entry["host"]), printable(entry["device"]), _numbers(entry["metrics"])))
+    return tuple(figures)
+
+
+def _own_parameters(spec: dict[str, Any]) -> dict[str, str]:
+    """Returns the `name=value` settings that a user gave to a command or a loop of their own."""
+    values = {}
+    if isinstance(spec.get("settings"), list):
+        for setting in spec["settings"]:
+            name, _, value = setting.partition("=")
+            values[name] = value
+    return _parameters(values)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -217,11 +240,12 @@ def _date(text: str | None) -> datetime | None:
 
 def _aliases(result: dict[str, Any]) -> tuple[tuple[str, str], ...]:
     size = result["settings"].get("model_size")  # not the tag, whose shape may have been changed
-    found = [("model", size or result["spec"].get("model"))]
+    aliases = [("model", size or result["spec"].get("model"))]
     if size == "117M":
-        found.append(("model", "gpt2"))
-    found += [(name, result["labels"].get(name)) for name in ("queue", "dataset")]
-    return tuple((name, printable(value)) for name, value in found if value)
+        aliases.append(("model", "gpt2"))
+    for name in ("queue", "dataset"):
+        aliases.append((name, result["labels"].get(name)))
+    return tuple((name, printable(value)) for name, value in aliases if value)
 
 
 def _throughput(section: dict[str, Any] | None) -> Throughput:
@@ -232,21 +256,19 @@ def _throughput(section: dict[str, Any] | None) -> Throughput:
 def _energy(section: dict[str, Any]) -> Energy:
     if section["quality"] not in GRADES:
         raise ValueError(f"its energy's quality is {section['quality']!r:.40}")
-    phases = {
-        printable(name): _number(phase["energy_wh"], name) if phase["complete"] else None
-        for name, phase in section["by_phase"].items()
-    }
-    sensors = [
-        SensorTotal._make(
-            [printable(sensor[name]) for name in ("host", "device", "channel", "scope")]
-            + [_number(sensor.get(name), name) for name in ("energy_wh", "throttled_s", "enforced_limit_w")]
-        )
-        for sensor in section["sensors"]
-        if sensor["counted"]
-    ]
+    phases = {}
+    for name, phase in section["by_phase"].items():
+        phases[printable(name)] = _number(phase["energy_wh"], name) if phase["complete"] else None
+    sensors = [_sensor_total(sensor) for sensor in section["sensors"] if sensor["counted"]]
     reasons = [printable(reason) for reason in section["reasons"]]
     by_scope = {printable(scope): total for scope, total in watt_hours_by_scope(section["sensors"]).items()}
     return Energy(printable(section["source"]), section["quality"], reasons, phases, sensors, by_scope)
+
+
+def _sensor_total(sensor: dict[str, Any]) -> SensorTotal:
+    names = [printable(sensor[key]) for key in ("host", "device", "channel", "scope")]
+    figures = [_number(sensor.get(key), key) for key in ("energy_wh", "throttled_s", "enforced_limit_w")]
+    return SensorTotal._make([*names, *figures])
 
 
 def _plain(value: Any) -> Any:
@@ -289,7 +311,9 @@ def _traits(result: dict[str, Any], description: Description) -> tuple[dict[str,
         "fast_paths": result.get("fast_paths"),
         "data": result["provenance"].get("data_digest") or labels.get("dataset"),
     }
-    found.update({name: result["provenance"][name] for name in _DIGESTS if result["provenance"].get(name)})
+    for name in _DIGESTS:
+        if result["provenance"].get(name):
+            found[name] = result["provenance"][name]
     if script := result["provenance"].get("script"):
         found["script"] = Path(script).name  # its folder differs between machines
     # A user's parameter may have one of these names, and must not be lost.
@@ -304,7 +328,10 @@ def _traits(result: dict[str, Any], description: Description) -> tuple[dict[str,
 
 def _provenance(result: dict[str, Any]) -> dict[str, str]:
     provenance = result["provenance"]
-    facts = {**provenance.get("versions", {}), **{n: provenance.get(n) for n in _SOFTWARE if provenance.get(n)}}
+    facts = dict(provenance.get("versions", {}))
+    for name in _SOFTWARE:
+        if provenance.get(name):
+            facts[name] = provenance[name]
     hardware = [*result["devices"], *result["energy"]["sensors"]]
     for name in ("cuda", "rocm", "poptorch", "driver"):
         facts[name] = ", ".join(sorted({str(part[name]) for part in hardware if part.get(name)}))

@@ -28,7 +28,9 @@ class ScalingSeries(NamedTuple):
         return self._named(f"{devices} x {self.settings[0].traits['system']}")
 
     def _named(self, hardware: str) -> str:
-        shared = [part for part in self.settings[0].details if all(part in s.details for s in self.settings)]
+        shared = self.settings[0].details
+        for setting in self.settings[1:]:
+            shared = [part for part in shared if part in setting.details]
         return self.settings[0].named(", ".join([hardware, *shared, self.kind]))
 
     def percent(self, setting: RunGroup) -> Estimate:

@@ -20,12 +20,18 @@ def date_of(run: StoredRun) -> datetime:
 
 def sessions(runs: Iterable[StoredRun]) -> list[list[StoredRun]]:
     """Groups the dated runs, oldest first: those of one `perjoule run`, or else those of one sitting."""
-    found: list[list[StoredRun]] = []
+    groups: list[list[StoredRun]] = []
     newest: dict[Path | None, list[StoredRun]] = {}
     for run in sorted((run for run in runs if run.date), key=date_of):
-        own = newest.get(run.origin)
-        if not own or date_of(run) > (date_of(own[-1]) + HALF_DAY if run.origin else date_of(own[0]) + SITTING):
-            own = newest[run.origin] = []
-            found.append(own)
-        own.append(run)
-    return sorted(found, key=lambda session: date_of(session[-1]))
+        if run.origin not in newest or date_of(run) > _end_of(newest[run.origin]):
+            newest[run.origin] = []
+            groups.append(newest[run.origin])
+        newest[run.origin].append(run)
+    return sorted(groups, key=lambda session: date_of(session[-1]))
+
+
+def _end_of(session: list[StoredRun]) -> datetime:
+    """Returns the latest date at which another run still joins a session."""
+    if session[0].origin:
+        return date_of(session[-1]) + HALF_DAY
+    return date_of(session[0]) + SITTING

@@ -60,12 +60,12 @@ class Sets:
             if not setting.imported_from:
                 having[setting.work.workload].add(setting.set_name)
         tables = {run.set_name for run in self.found.imported}  # they do not name their benchmark
-        return [
-            f"{name} lacks the benchmark {benchmark}."
-            for benchmark, names in having.items()
-            for name in self.names
-            if name not in names | tables
-        ]
+        sentences = []
+        for benchmark, names in having.items():
+            for name in self.names:
+                if name not in names | tables:
+                    sentences.append(f"{name} lacks the benchmark {benchmark}.")
+        return sentences
 
 
 def gather(
@@ -219,7 +219,9 @@ def _names(folders: dict[Path, Path]) -> dict[Path, str]:
     """Names each run's folder by as many of its last parts as it takes to tell all of them apart."""
     parts = {folder: Path(os.path.abspath(folder)).parts for folder in set(folders.values())}
     distinct = len(set(parts.values()))
-    depth = next(n for n in itertools.count(1) if len({each[-n:] for each in parts.values()}) == distinct)
+    depth = 1
+    while len({each[-depth:] for each in parts.values()}) < distinct:
+        depth += 1
     names = {folder: printable(Path(*each[-depth:])) for folder, each in parts.items()}
     return {run: names[folder] for run, folder in folders.items()}
 
@@ -228,8 +230,10 @@ def _is_one_history(runs: list[StoredRun], folders: dict[Path, str]) -> bool:
     """Whether the folders are one machine's, and never ran at the same time."""
     if not all(run.date for run in runs) or len(_machines(runs, folders, _hardware)) > 1:
         return False
-    sittings = sessions(run._replace(origin=None) for run in runs)
-    return all(len({folders[run.folder] for run in sitting}) == 1 for sitting in sittings)
+    for sitting in sessions(run._replace(origin=None) for run in runs):
+        if len({folders[run.folder] for run in sitting}) > 1:
+            return False
+    return True
 
 
 def _difference(runs: list[StoredRun], folders: dict[Path, str], purpose: Purpose) -> tuple[str | None, bool]:

@@ -43,8 +43,15 @@ def scaling_summary(runs: Sequence[StoredRun]) -> tuple[Table, list[str]]:
 def summary_table(runs: Sequence[StoredRun]) -> Table:
     """Returns a row for each setting. Runs that are not `ok` do not count."""
     settings = settings_of(runs)
-    metrics = list(dict.fromkeys(m for setting in settings for m in setting.judged if setting.values(m)))
-    columns = ["Setting", "n", *(title for metric in metrics for title in (metric.title, "±")), "Energy"]
+    metrics = []
+    for setting in settings:
+        for metric in setting.judged:
+            if setting.values(metric) and metric not in metrics:
+                metrics.append(metric)
+    columns = ["Setting", "n"]
+    for metric in metrics:
+        columns += [metric.title, "±"]
+    columns.append("Energy")
     unsteady = any(setting.throughput.unsteady for setting in settings)
     if unsteady:
         columns.append("Throughput")

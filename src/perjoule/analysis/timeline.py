@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -176,7 +176,7 @@ class Timeline:
 
     @cached_property
     def runs(self) -> list[StoredRun]:
-        return [run for session in self.sessions for run in session]
+        return list(chain.from_iterable(self.sessions))
 
     def date(self, session: int) -> datetime:
         return date_of(self.sessions[session][0])
@@ -189,6 +189,10 @@ class Timeline:
         """The pauses between its sessions. Those within one sitting say nothing of its rhythm."""
         dates = map(self.date, range(len(self.sessions)))
         return [after - before for before, after in pairwise(dates) if after - before > SITTING]
+
+    @property
+    def gaps_of_nodes(self) -> list[timedelta]:
+        return list(chain.from_iterable(node.gaps for node in self.nodes.values()))
 
     def movement(self, change: Change) -> str:
         """Puts a change into words."""
@@ -216,7 +220,7 @@ class Timeline:
             return False
         if any(run.each_node for run in self.runs):
             return True
-        gaps = [gap for node in self.nodes.values() for gap in node.gaps]
+        gaps = self.gaps_of_nodes
         if len(gaps) < len(self.nodes):
             return False
         usual = sorted(gaps)[len(gaps) // 2]
@@ -226,13 +230,23 @@ class Timeline:
 
     def is_other_nodes(self, before: Sequence[int], after: Sequence[int]) -> bool:
         """Whether a difference between these sessions is only one between nodes. Two nodes are no trend."""
-        old, new = ({run.place for at in side for run in self.sessions[at]} for side in (before, after))
-        widest = [max(len({run.place for run in self.sessions[at]}) for at in side) for side in (before, after)]
-        if max(widest) >= _MANY_NODES * min(widest):  # a few nodes ran again, or ran ahead of the rest
+        (old, old_width), (new, new_width) = self._places(before), self._places(after)
+        # A few nodes ran again, or ran ahead of the rest.
+        if max(old_width, new_width) >= _MANY_NODES * min(old_width, new_width):
             return True
         if old & new or self.differences(before[-1], after[0]).keys() - {HOSTS}:
             return False
         return len(old) == len(new) == 1 or self.date(after[-1]) - self.date(before[0]) < HALF_DAY
+
+    def _places(self, sessions: Sequence[int]) -> tuple[set[tuple[str, ...]], int]:
+        """Returns where these sessions ran, and in how many places the widest of them did."""
+        places: set[tuple[str, ...]] = set()
+        widest = 0
+        for session in sessions:
+            of_session = {run.place for run in self.sessions[session]}
+            places |= of_session
+            widest = max(widest, len(of_session))
+        return places, widest
 
     def tracks(self, metrics: Sequence[Metric] = ()) -> list[MetricSeries]:
         """Returns those of the given metrics, or else of the ones that are judged."""
@@ -293,19 +307,26 @@ def _facts(session: Sequence[StoredRun]) -> dict[str, str]:
         for name, value in own.items():
             if value is not None:
                 found[name].add(str(value))
-    hosts = compress(host for run in session for host in run.hosts)
+    hosts = compress(chain.from_iterable(run.hosts for run in session))
     return {**{name: " and ".join(sorted(values)) for name, values in found.items()}, HOSTS: hosts}
 
 
 def _apart_if_concurrent(runs: list[StoredRun]) -> list[list[StoredRun]]:
-    """Variants that follow one another are one history, also if one change was undone."""
+    """Splits the variants that ran side by side. Those that follow one another are one history, also if undone."""
     variants = group_by(runs, UNASKED)
     if len(variants) == 1:
         return variants
-    number = {id(run): at for at, variant in enumerate(variants) for run in variant}
-    used = [{number[id(run)] for run in session} for session in sessions(runs)]
+    variant_of = {}
+    for number, variant in enumerate(variants):
+        for run in variant:
+            variant_of[id(run)] = number
+    used = []
+    for session in sessions(runs):
+        used.append({variant_of[id(run)] for run in session})
     switches = sum(before != after for before, after in pairwise(used))
-    return variants if switches > len(variants) or any(len(own) > 1 for own in used) else [runs]
+    if switches > len(variants) or max(map(len, used)) > 1:
+        return variants
+    return [runs]
 
 
 def _sessions_of_one_code(runs: list[StoredRun]) -> list[list[StoredRun]]:
@@ -313,21 +334,25 @@ def _sessions_of_one_code(runs: list[StoredRun]) -> list[list[StoredRun]]:
     by_code = defaultdict(list)
     for run in runs:
         by_code[run.traits.get("code_digest"), run.traits.get("script_digest")].append(run)
-    found = [session for own in by_code.values() for session in sessions(own)]
-    return sorted(found, key=lambda session: date_of(session[-1]))
+    unordered = chain.from_iterable(map(sessions, by_code.values()))
+    return sorted(unordered, key=lambda session: date_of(session[-1]))
 
 
 def timelines(runs: Iterable[StoredRun]) -> list[Timeline]:
     """Returns the histories of the finished runs that have a date. Each set has its own."""
     dated = [run for run in runs if run.status == OK and run.date]
-    groups = [own for alike in group_by(dated, UNASKED | Role.SWITCH) for own in _apart_if_concurrent(alike)]
-    found = sorted(map(_sessions_of_one_code, groups), key=lambda each: natural_order(each[-1][-1].traits))
+    unnamed = []
+    for alike in group_by(dated, UNASKED | Role.SWITCH):
+        for variant in _apart_if_concurrent(alike):
+            by_session = _sessions_of_one_code(variant)
+            unnamed.append(Timeline(RunGroup([by_session[-1][-1]]), by_session))
     by_work = defaultdict(list)
-    for each in found:
-        by_work[RunGroup(each[-1][-1:]).work].append(each)
+    for timeline in sorted(unnamed, key=lambda timeline: natural_order(timeline.setting.traits)):
+        by_work[timeline.setting.work].append(timeline)
     named = []
     for peers in by_work.values():
-        latest = [each[-1][-1] for each in peers]
-        for each, run, details in zip(peers, latest, distinctions(list(map(as_asked, latest))), strict=True):
-            named.append(Timeline(RunGroup([run], details), each))
+        latest = [as_asked(timeline.setting.runs[0]) for timeline in peers]
+        for timeline, details in zip(peers, distinctions(latest), strict=True):
+            timeline.setting.details = details
+            named.append(timeline)
     return named

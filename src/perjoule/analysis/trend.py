@@ -117,9 +117,10 @@ def stretches(figures: Sequence[float], noise: Noise, risk: float) -> list[Segme
         n = (stop - starts).astype(float)
         means = (sums[stop] - sums[starts]) / n
         covariances = moments[stop] - moments[starts] - means * n * (starts + stop - 1) / 2
-        slopes = covariances / np.maximum(n * (n * n - 1) / 12, 1) * (n >= _LEAST_TO_SLOPE)
+        slopes = np.where(n >= _LEAST_TO_SLOPE, covariances / np.maximum(n * (n * n - 1) / 12, 1), 0)
         gains = np.maximum(slopes * covariances - penalty, 0)
-        totals = costs[starts] + squares[stop] - squares[starts] - n * means**2 - gains + penalty * (starts > 0)
+        for_the_step = np.where(starts > 0, penalty, 0)
+        totals = costs[starts] + squares[stop] - squares[starts] - n * means**2 - gains + for_the_step
         at = int(totals.argmin())
         costs[stop] = totals[at]
         best.append((int(starts[at]), float(means[at]), float(slopes[at]) if gains[at] else 0.0))
