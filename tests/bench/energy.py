@@ -65,7 +65,7 @@ import json, os, resource, sys
 from pathlib import Path
 from perjoule.energy.channel import Channel
 from perjoule.energy.journal import read_journal
-from perjoule.energy.sample_writer import SampleWriter
+from perjoule.energy.sampler import SampleWriter
 count, channels = int(sys.argv[1]), [Channel(f"pynvml:{n}", str(n), "gpu", tick_s=0.1) for n in range(4)]
 writer = SampleWriter({"journal": sys.argv[2], "power": os.devnull, "epoch": 0, "labels": []}, channels)
 for n in range(count + 1):

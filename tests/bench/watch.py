@@ -14,7 +14,7 @@ sys.path[0] = str(Path(__file__).resolve().parents[1])
 from support.made_fleet import result, store, trials
 
 from perjoule.analysis.acceptance import accept
-from perjoule.analysis.contract import Clause, Contract
+from perjoule.analysis.contract import Contract, Rule
 from perjoule.analysis.loading import Catalog
 from perjoule.analysis.run import run_from
 
@@ -72,7 +72,7 @@ def print_shares(name, outcomes):
 def check_rates(repeats, count):
     """Of one node that is 5% slow among 512 with 1% noise, under `within: 3%`."""
     template, rng, outcomes = run_from(result(), Path()), random.Random(1), Counter()
-    contract = Contract(Path(), (), [Clause("", "tokens_per_second", within=0.03)])
+    contract = Contract(Path(), (), [Rule("", "tokens_per_second", within=0.03)])
     for _ in range(count):
         runs = [
             template._replace(

@@ -277,7 +277,7 @@ def test_a_node_wide_sensor_is_shared_where_slurm_gave_a_part_of_the_node(tmp_pa
 )
 def test_what_part_of_a_node_counts_as_all_of_it(tmp_path, monkeypatch, threads, slurm, shared):
     monkeypatch.setattr(os, "cpu_count", lambda: 128)
-    monkeypatch.setattr("perjoule.energy.processes.threads_per_core", lambda: threads)
+    monkeypatch.setattr("perjoule.energy.sharing.threads_per_core", lambda: threads)
     for name, value in slurm.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
     assert CraySensor(Target(str(cray(tmp_path / "pm")), os.getpid(), 0, None)).read()[0][2] == SHARED * shared

@@ -15,7 +15,7 @@ from perjoule.core.errors import RunFailure
 from perjoule.energy.channel import Channel
 from perjoule.energy.quality import Figure
 from perjoule.energy.recording import Recording, Window
-from perjoule.results.devices import device_watts
+from perjoule.results.metrics import device_watts
 from perjoule.results.sources import Loaded
 from perjoule.workloads.probes import bandwidth, task
 from perjoule.workloads.probes.bench import Bench

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from perjoule.analysis.bounds import Outcome, judge_clause, missing_nodes, with_blame
+from perjoule.analysis.bounds import Outcome, judge_rule, missing_nodes, with_blame
 from perjoule.analysis.contract import Contract, check_names
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
 from perjoule.analysis.loading import Catalog
@@ -39,29 +40,37 @@ class Acceptance(NamedTuple):
 
     @property
     def findings(self) -> list[Finding]:
-        return [finding for outcome in self.outcomes for finding in outcome.findings]
+        return _findings_of(self.outcomes)
 
     @property
     def failing_nodes(self) -> set[str]:
-        return {host for finding in self.findings for host in finding.blamed}
+        return _union(finding.blamed for finding in self.findings)
 
     @property
     def inseparable_nodes(self) -> set[str]:
         """Those that fail only in a group with another failing node, which may be the one at fault."""
-        blamed = [finding.blamed for outcome in (*self.checks, self.endings) for finding in outcome.findings]
-        return {host for hosts in blamed for host in hosts} - {hosts[0] for hosts in blamed if len(hosts) == 1}
+        blamed = [finding.blamed for finding in _findings_of([*self.checks, self.endings])]
+        return _union(blamed) - _union(hosts for hosts in blamed if len(hosts) == 1)
 
     @property
     def untested_nodes(self) -> set[str]:
-        return {host for finding in self.coverage.findings for host in finding.hosts}
+        return _union(finding.hosts for finding in self.coverage.findings)
 
     @property
     def cleared_nodes(self) -> set[str]:
-        return {host for finding in self.findings for host in finding.cleared} - self.failing_nodes
+        return _union(finding.cleared for finding in self.findings) - self.failing_nodes
 
     @property
     def undecided_nodes(self) -> set[str]:
-        return {host for f in self.findings if f.verdict == UNDECIDED for host in f.hosts} - self.failing_nodes
+        return _union(finding.hosts for finding in self.findings if finding.verdict == UNDECIDED) - self.failing_nodes
+
+
+def _findings_of(outcomes: Iterable[Outcome]) -> list[Finding]:
+    return list(chain.from_iterable(outcome.findings for outcome in outcomes))
+
+
+def _union(host_lists: Iterable[Iterable[str]]) -> set[str]:
+    return set(chain.from_iterable(host_lists))
 
 
 def accept(contract: Contract, found: Catalog, latest: bool = False, allow: Collection[str] = ()) -> Acceptance:
@@ -79,18 +88,21 @@ def accept(contract: Contract, found: Catalog, latest: bool = False, allow: Coll
     rehearsed = list(_rehearsed(runs))
     old = superseded(requests)
     set_aside = set(map(id, old)) if latest else set()
-    runs, *requests = ([run for run in group if id(run) not in set_aside] for group in (runs, *requests))
+    runs = [run for run in runs if id(run) not in set_aside]
     finished = [run for run in runs if run.status == OK]
-    endings = Outcome("every run finished", findings=[each for group in requests for each in _failed_runs(group)])
+    endings, coverage = Outcome("every run finished"), Outcome("every node was tested")
+    for group in requests:
+        counting = [run for run in group if id(run) not in set_aside]
+        endings.findings += _failed_runs(counting)
+        coverage.findings += _untested(counting)
     endings.findings += found.findings
-    coverage = Outcome("every node was tested", findings=[each for group in requests for each in _untested(group)])
-    wanted = dict.fromkeys([*contract.nodes, *(node for clause in contract.clauses for node in clause.nodes)])
+    wanted = dict.fromkeys(chain(contract.nodes, *(clause.nodes for clause in contract.clauses)))
     if hosts := missing_nodes(wanted, runs):
         reason = "untested: the contract names it, and it has no run"
         coverage.findings.append(Finding("untested", FAILED, reason, hosts=hosts, blamed=hosts))
     coverage.findings += rehearsed
-    absent = {host for outcome in (endings, coverage) for finding in outcome.findings for host in finding.blamed}
-    checks = [judge_clause(clause, finished, absent) for clause in contract.clauses]
+    absent = _union(finding.blamed for finding in _findings_of([endings, coverage]))
+    checks = [judge_rule(clause, finished, absent) for clause in contract.clauses]
     return Acceptance(contract, checks, endings, coverage, code, runs, old, latest)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from perjoule.analysis.contract import Clause, is_of
+from perjoule.analysis.contract import Rule, is_of
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
 from perjoule.analysis.readings import Place, Reading, is_pipeline, medians, readings
 from perjoule.analysis.reruns import retested_since
@@ -46,7 +46,7 @@ class Judged(NamedTuple):
 @dataclass
 class Outcome:
     title: str
-    clause: Clause | None = None
+    clause: Rule | None = None
     findings: list[Finding] = field(default_factory=list)
     judged: list[Judged] = field(default_factory=list)
     close: list[Judged] = field(default_factory=list)  # they passed by less than their peers' scatter
@@ -67,13 +67,16 @@ class Outcome:
 
 
 def missing_nodes(nodes: Iterable[str], runs: Iterable[StoredRun]) -> tuple[str, ...]:
-    """A run may know its node by the full domain name."""
-    seen = {name for run in runs for host in run.hosts for name in (host, host.partition(".")[0])}
+    """Returns the nodes that none of the runs had. A run may know its node by the full domain name."""
+    seen: set[str] = set()
+    for run in runs:
+        for host in run.hosts:
+            seen.update((host, host.partition(".")[0]))
     return tuple(node for node in nodes if node not in seen)
 
 
 def with_blame(failures: Sequence[Finding], passing: Iterable[StoredRun]) -> Iterator[Finding]:
-    """A group's failure is not that of a node which passed with other partners."""
+    """Says who is at fault in each failure. A group's is not that of a node which passed with other partners."""
     failed = {frozenset(failure.hosts) for failure in failures}
     passed = retested_since(run for run in passing if len(run.hosts) > 1 and frozenset(run.hosts) not in failed)
     for failure in failures:
@@ -83,7 +86,7 @@ def with_blame(failures: Sequence[Finding], passing: Iterable[StoredRun]) -> Ite
 
 
 def peer_groups(runs: Sequence[StoredRun], key: str, compared: bool) -> list[list[Reading]]:
-    """The figures that may share a median. Energy of another scope is another figure."""
+    """Groups the figures that may share a median. Energy of another scope is another figure."""
     groups: dict[Any, list[Reading]] = defaultdict(list)
     for number, alike in enumerate(group_by(runs, UNASKED)):
         for run in alike:
@@ -93,15 +96,15 @@ def peer_groups(runs: Sequence[StoredRun], key: str, compared: bool) -> list[lis
     return list(groups.values())
 
 
-def bounds_of(clause: Clause, median: float | None) -> list[Bound]:
+def bounds_of(clause: Rule, median: float | None) -> list[Bound]:
     fixed = [Bound(value, sign) for value, sign in ((clause.at_least, 1), (clause.at_most, -1)) if value is not None]
     if not clause.within or median is None:
         return fixed
     return fixed + [Bound(median - sign * clause.within * abs(median), sign, median) for sign in (1, -1)]
 
 
-def judge_clause(clause: Clause, finished: Sequence[StoredRun], absent: Iterable[str] = ()) -> Outcome:
-    """`absent`: the nodes that have already failed for want of a finished run."""
+def judge_rule(clause: Rule, finished: Sequence[StoredRun], absent: Iterable[str] = ()) -> Outcome:
+    """Judges the runs that a check selects. `absent`: the nodes that have failed for want of a finished run."""
     outcome = Outcome(clause.title, clause)
     runs = [run for run in finished if clause.selects(run)]
     if not runs:
@@ -123,7 +126,7 @@ def judge_clause(clause: Clause, finished: Sequence[StoredRun], absent: Iterable
 class _Peers:
     """The figures that can be judged among like runs, and the bounds that follow from them."""
 
-    def __init__(self, clause: Clause, peers: Sequence[Reading]) -> None:
+    def __init__(self, clause: Rule, peers: Sequence[Reading]) -> None:
         self.sound = [reading for reading in peers if reading.trust.judged]
         self.values: dict[Place, list[float]] = defaultdict(list)
         for reading in self.sound:
@@ -159,7 +162,7 @@ class _Peers:
         return only_within and abs(value - self._median) <= self._reach
 
 
-def _judge_peers(clause: Clause, readings_of_peers: list[Reading], several_places: bool, outcome: Outcome) -> None:
+def _judge_peers(clause: Rule, readings_of_peers: list[Reading], several_places: bool, outcome: Outcome) -> None:
     peers = _Peers(clause, readings_of_peers)
     failures, too_good, passing = [], [], []
     for reading in readings_of_peers:
@@ -181,7 +184,7 @@ def _judge_peers(clause: Clause, readings_of_peers: list[Reading], several_place
     if not peers.sound or not clause.within:
         return
     if weakness := _weak_median(peers.sound, peers.usual, clause.within, several_places):
-        hosts = tuple(sorted({host for reading in peers.sound for host in reading.hosts}))
+        hosts = tuple(sorted(set().union(*(reading.hosts for reading in peers.sound))))
         outcome.findings.append(Finding("weak_median", UNDECIDED, weakness, hosts=hosts))
 
 
@@ -190,7 +193,7 @@ def _about(reading: Reading, code: str, verdict: str, reason: str, margin: float
 
 
 def _judge_doubted(reading: Reading, peers: _Peers, outcome: Outcome) -> Finding:
-    """A doubted figure never passes. It fails where its peers show that the cause is the node's own."""
+    """Judges a doubted figure. It never passes, and fails where its peers show that the cause is the node's own."""
     doubt, value = reading.trust, reading.value
     if value is not None and (faults := peers.faults(value)):
         bound = min(faults, key=lambda each: each.margin(value))
@@ -236,7 +239,7 @@ def _breach(bound: Bound, value: float) -> str:
 
 
 def _weak_median(sound: list[Reading], usual: list[float], within: float, several_places: bool) -> str | None:
-    """Why nothing can pass against this median. A figure that is far even from such a median still fails."""
+    """Says why nothing can pass against this median. A figure that is far even from such a median still fails."""
     places = {frozenset(reading.run.hosts) for reading in sound}
     if several_places and len(places) == 1:
         return (

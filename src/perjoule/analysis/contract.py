@@ -22,7 +22,7 @@ _OF_EVERY_RUN = ("system", "system_version", "devices", "nodes", "device_name", 
 _SPELLINGS = {"yes": "true", "on": "true", "no": "false", "off": "false", "none": "null", "~": "null"}
 
 
-class Clause(NamedTuple):
+class Rule(NamedTuple):
     """One entry of a contract's `checks`."""
 
     place: str  # the file and the line, to begin a message with
@@ -51,7 +51,7 @@ class Clause(NamedTuple):
 class Contract(NamedTuple):
     path: Path
     nodes: tuple[str, ...]
-    clauses: list[Clause]
+    clauses: list[Rule]
 
 
 def is_of(run: StoredRun, benchmark: str | None) -> bool:
@@ -60,9 +60,12 @@ def is_of(run: StoredRun, benchmark: str | None) -> bool:
 
 @functools.cache
 def _parameter_names(workload: str) -> dict[str, str]:
-    """Each name that `-p` or a flag has, and the parameter that it means."""
-    parameters = find(workload).spec.parameters() if workload in WORKLOADS else ()
-    return {name: parameter.name for parameter in parameters for name in (parameter.name, parameter.jube)}
+    """Maps each name that `-p` or a flag has to the parameter that it means."""
+    names = {}
+    if workload in WORKLOADS:
+        for parameter in find(workload).spec.parameters():
+            names[parameter.name] = names[parameter.jube] = parameter.name
+    return names
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
@@ -97,7 +100,7 @@ def _values(run: StoredRun, given: str) -> list[Any]:
 
 
 def check_names(contract: Contract, runs: Sequence[StoredRun]) -> None:
-    """A name is known if a built-in workload has it, or one of the runs."""
+    """Refuses a benchmark, a metric or a key of `where` that neither a built-in workload nor a run has."""
     distinct = {}
     for run in runs:
         keys = (*run.description.metrics, *run.own_parameters, *run.job_parameters)
@@ -109,13 +112,16 @@ def check_names(contract: Contract, runs: Sequence[StoredRun]) -> None:
         if not own and not built_in:
             benchmarks = [*WORKLOADS, *(run.description.workload for run in kinds)]
             _require(clause.benchmark or "", benchmarks, f"{clause.place}: unknown benchmark")
-        metrics = [key for run in own for key in run.description.metrics]
-        metrics += [metric.key for name in built_in for metric in find(name).all_metrics]
+        metrics: list[str] = []
+        names = list(_OF_EVERY_RUN)
+        for run in own:
+            metrics += run.description.metrics
+            names += [*run.traits, *run.own_parameters, *run.job_parameters]
+            names += _parameter_names(run.description.workload)
+        for workload in built_in:
+            metrics += [metric.key for metric in find(workload).all_metrics]
+            names += _parameter_names(workload)
         _require(clause.metric, metrics, f"{clause.place}: unknown metric")
-        names = [*_OF_EVERY_RUN, *(n for run in own for n in (*run.traits, *run.own_parameters, *run.job_parameters))]
-        names += [
-            name for each in (*built_in, *(r.description.workload for r in own)) for name in _parameter_names(each)
-        ]
         for name, _ in clause.where:
             _require(name, names, f"{clause.place}: `where` has the unknown key")
 
@@ -159,7 +165,7 @@ def read_contract(path: Path) -> Contract:
             )
         bounds = (check.at_least, check.at_most, check.within)
         where = tuple((name, tuple(values)) for name, values in check.where.items())
-        clauses.append(Clause(place, check.metric.lower(), *bounds, check.benchmark, where, nodes))
+        clauses.append(Rule(place, check.metric.lower(), *bounds, check.benchmark, where, nodes))
     return Contract(path, all_nodes, clauses)
 
 

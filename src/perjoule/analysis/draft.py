@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -41,17 +42,15 @@ def write_draft(found: Catalog, path: Path, latest: bool = False, allow: Collect
     for group in groups:
         if reason := altered_code(group, allow):
             raise InputError(f"a contract is drafted from runs of one code, and {reason}.")
-    hosts = {host for group in groups for run in group for host in run.hosts}
+    hosts = _hosts(chain(*groups))
     traits = [traits_of(group[0], UNASKED) for group in groups]
     checks, left_out = [], []
     for group, own in zip(groups, traits, strict=True):
-        pinned = [*_ALWAYS_PINNED, *group[0].own_work]
-        rivals = [other for other in traits if all(other.get(name) == own.get(name) for name in pinned)]
-        telling = [n for other in rivals for n in {**own, **other} if other.get(n) != own.get(n)]
-        where = {name: own[name] for name in pinned if name in own} | {n: own.get(n) for n in telling}
-        everywhere = {host for run in group for host in run.hosts} == hosts
+        where = _where(own, traits, [*_ALWAYS_PINNED, *group[0].own_work])
+        everywhere = _hosts(group) == hosts
         for metric in (*RunGroup(group).watched, group[0].description.metrics[POWER]):
-            doubts = [doubt for run in group if not (doubt := trust(run, metric)).judged]
+            trusts = [trust(run, metric) for run in group]
+            doubts = [each for each in trusts if not each.judged]
             if bounds := dict(_bounds(group, metric)):
                 check = {"benchmark": group[0].description.workload, "where": where, "metric": metric.key, **bounds}
                 checks.append(check if everywhere else {**check, "nodes": ANY_NODES})
@@ -75,6 +74,19 @@ def write_draft(found: Catalog, path: Path, latest: bool = False, allow: Collect
     return len(checks), list(dict.fromkeys(left_out))
 
 
+def _hosts(runs: Iterable[StoredRun]) -> set[str]:
+    return set().union(*(run.hosts for run in runs))
+
+
+def _where(own: dict[str, Any], settings: Sequence[dict[str, Any]], pinned: Sequence[str]) -> dict[str, Any]:
+    """Returns the pinned traits of a setting, and those that tell it from others with the same pinned ones."""
+    where = {name: own[name] for name in pinned if name in own}
+    for other in settings:
+        if all(other.get(name) == own.get(name) for name in pinned):
+            where |= {name: own.get(name) for name in own | other if other.get(name) != own.get(name)}
+    return where
+
+
 def _good_runs(found: Catalog, latest: bool) -> list[StoredRun]:
     runs = [run for run in found.runs if run.status != COMPILED]
     if latest:
@@ -88,7 +100,7 @@ def _good_runs(found: Catalog, latest: bool) -> list[StoredRun]:
 
 
 def _bounds(runs: Sequence[StoredRun], metric: Metric) -> Iterator[tuple[str, Any]]:
-    usual = medians(reading for run in runs for reading in readings(run, metric.key))
+    usual = medians(chain.from_iterable(readings(run, metric.key) for run in runs))
     if not usual:
         return
     middle = (max if metric.key == POWER and is_pipeline(runs[0]) else statistics.median)(usual.values())

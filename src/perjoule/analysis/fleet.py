@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from perjoule.analysis.acceptance import Acceptance
 from perjoule.analysis.bounds import LEAST_FOR_MEDIAN, Bound, Outcome, bounds_of, peer_groups
+from perjoule.analysis.findings import Finding
 from perjoule.analysis.labels import distinctions
 from perjoule.analysis.readings import POWER, Place, Reading, medians
 from perjoule.analysis.repeats import RunGroup, by_work
@@ -58,8 +59,14 @@ class Fleet(NamedTuple):
     @property
     def suspects(self) -> set[str]:
         """The hosts of the outliers, but for those that did well with other partners."""
-        sound = {host for member in self.having(USUAL) if len(member.place[0]) > 1 for host in member.place[0]}
-        return {host for member in self.outliers for host in set(member.place[0]) - sound or member.place[0]}
+        sound: set[str] = set()
+        for (hosts, _), *_ in self.having(USUAL):
+            if len(hosts) > 1:
+                sound.update(hosts)
+        at_fault: set[str] = set()
+        for (hosts, _), *_ in self.outliers:
+            at_fault.update(set(hosts) - sound or hosts)
+        return at_fault
 
 
 class Suspect(NamedTuple):
@@ -74,7 +81,8 @@ class Suspect(NamedTuple):
 
 def like_settings(runs: Sequence[StoredRun]) -> list[RunGroup]:
     """Groups the finished runs that were asked for the same, whatever their nodes did to them."""
-    settings = [RunGroup(alike) for alike in group_by((run for run in runs if run.status == OK), UNASKED)]
+    finished = [run for run in runs if run.status == OK]
+    settings = [RunGroup(alike) for alike in group_by(finished, UNASKED)]
     for peers in by_work(settings).values():
         for setting, details in zip(peers, distinctions([as_asked(s.runs[0]) for s in peers]), strict=True):
             setting.details = details
@@ -99,7 +107,9 @@ def _of_setting(setting: RunGroup, acceptance: Acceptance | None) -> Iterator[Fl
     own = {run.folder for run in setting.runs}
     for key in dict.fromkeys([*checks, *(metric.key for metric in setting.watched), POWER]):
         outcomes = checks.get(key, [])
-        faults = [f for outcome in outcomes for f in outcome.faults if f.run and f.run.folder in own]
+        faults: list[Finding] = []
+        for outcome in outcomes:
+            faults += [fault for fault in outcome.faults if fault.run and fault.run.folder in own]
         failed = {(f.hosts, f.device): f.value for f in sorted(faults, key=lambda f: -(f.margin or 0))}
         having = [run for run in setting.runs if key in run.description.metrics]
         for peers in peer_groups(having, key, compared=True):
@@ -109,15 +119,23 @@ def _of_setting(setting: RunGroup, acceptance: Acceptance | None) -> Iterator[Fl
             doubtful = _doubtful(peers) if usual or outcomes or key == setting.work.rate.key else {}
             if len(shown := doubtful | usual) > 1:
                 middle = statistics.median((usual or shown).values())
-                bounds = [b for o in outcomes if o.clause for b in bounds_of(o.clause, middle if usual else None)]
+                bounds = _bounds(outcomes, middle if usual else None)
                 metric = having[0].description.metrics[key]
                 fleet = Fleet(setting, metric, _ranked(metric, peers, shown, usual, failed, middle), middle, bounds)
                 if outcomes or fleet.outliers or not checks:  # a contract says which figures matter
                     yield fleet
 
 
+def _bounds(outcomes: Sequence[Outcome], median: float | None) -> list[Bound]:
+    bounds = []
+    for outcome in outcomes:
+        if outcome.clause:
+            bounds += bounds_of(outcome.clause, median)
+    return bounds
+
+
 def _by_device_of_one_node(peers: list[Reading]) -> list[Reading]:
-    """Where all runs had one device of the same node, their places are those devices."""
+    """Places the readings by their devices, where all runs had one device of the same node."""
     if len({reading.hosts for reading in peers}) > 1 or any(len(reading.run.devices) != 1 for reading in peers):
         return peers
     return [reading._replace(device=reading.run.devices[0][1]) for reading in peers]
@@ -163,8 +181,12 @@ def _ranked(
 
 def suspects(settings: Sequence[RunGroup], all_fleets: Sequence[Fleet]) -> list[Suspect]:
     """Returns the devices that are slow or draw much power among their peers, or that something holds back."""
-    found = [suspect for fleet in all_fleets for suspect in _standing_out(fleet)]
-    return found + [suspect for setting in settings for suspect in _held_back(setting)]
+    found: list[Suspect] = []
+    for fleet in all_fleets:
+        found += _standing_out(fleet)
+    for setting in settings:
+        found += _held_back(setting)
+    return found
 
 
 def _standing_out(fleet: Fleet) -> Iterator[Suspect]:

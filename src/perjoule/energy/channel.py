@@ -18,7 +18,7 @@ Reading = Tuple[Optional[float], Optional[float], int]
 NO_READING: Reading = (None, None, 0)
 
 # Puts an `error`, or a `channel`'s raised `limit_w`, into the journal.
-Remark = Callable[[Dict[str, Any]], None]
+OnEvent = Callable[[Dict[str, Any]], None]
 
 
 class Channel(NamedTuple):
@@ -43,7 +43,7 @@ class Channel(NamedTuple):
         return after - before + ((self.wrap_j or 0) if after < before else 0)
 
     def counter_step(self, before: float, after: float, seconds: float) -> float | None:
-        """The joules between two counter values; None if the step cannot be real."""
+        """Returns the joules between two counter values; None if the step cannot be real."""
         step = self.counter_rise(before, after)
         return step if 0 <= step <= power_range(self).high * (seconds + COUNTER_LAG_S) else None
 
@@ -55,7 +55,7 @@ class Target(NamedTuple):
     pid: int  # this process and its descendants do the work
     rank: int
     devices: Sequence[str] | None  # UUIDs from the framework; None: those the environment shows
-    remark: Remark = lambda remark: None
+    on_event: OnEvent = lambda event: None
     owns_node: bool = True  # False: another rank reads what covers the whole node
     world: int = 1  # the ranks of its launch
 
@@ -71,4 +71,4 @@ class Sensor(Protocol):
     def __init__(self, target: Target) -> None: ...
 
     def read(self) -> list[Reading]:
-        """One reading per channel."""
+        """Returns one reading per channel."""

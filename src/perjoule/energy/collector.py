@@ -22,8 +22,8 @@ from perjoule.energy import sampler
 from perjoule.energy.files import EnergyFiles, rank_files
 from perjoule.energy.journal import WHOLE, read_journal
 from perjoule.energy.methods import Selection
-from perjoule.energy.opening import OPEN_TIMEOUT_S
 from perjoule.energy.recording import Extent, Recording, write_energy_table, write_recording
+from perjoule.energy.sampler import OPEN_TIMEOUT_S
 
 _START = "import sys; sys.path[0] = sys.argv[1]; from perjoule.energy.sampler import main; main(sys.argv[2])"
 _ANSWER_TIMEOUT_S = 6 * sampler.READ_TIMEOUT_S
@@ -133,7 +133,7 @@ class Collector:
         with contextlib.suppress(OSError):  # a full disk must not end the measured program
             os.write(self._journal, json.dumps(entry).encode() + b"\n")
 
-    def _order(self, order: bytes) -> None:
+    def _send(self, order: bytes) -> None:
         self._socket.setblocking(False)
         with contextlib.suppress(OSError):
             self._socket.send(order, socket.MSG_NOSIGNAL)
@@ -142,11 +142,11 @@ class Collector:
         """End one window and begin another at the same instant, which is returned."""
         moment = time.monotonic()
         self._append({"at": moment, "begin": begin, "end": end})
-        self._order(sampler.SAMPLE)
+        self._send(sampler.SAMPLE)
         return moment
 
     def phase(self, name: str | None) -> float:
-        """Phases are windows that follow one another."""
+        """Ends the current phase and begins the next. Phases are windows that follow one another."""
         ended, self._phase = self._phase, name
         return self.mark(begin=name, end=ended)
 
@@ -155,13 +155,13 @@ class Collector:
         self._socket.setblocking(False)
         with contextlib.suppress(OSError):
             self._socket.recv(4096)  # an answer that came too late last time
-        self._order(sampler.SAMPLE_AND_ANSWER)
+        self._send(sampler.SAMPLE_AND_ANSWER)
         self._socket.settimeout(_ANSWER_TIMEOUT_S)
         with contextlib.suppress(OSError):
             self._socket.recv(1)
 
     def _end_sampler(self) -> None:
-        self._order(sampler.FINISH)
+        self._send(sampler.FINISH)
         self._socket.close()
         try:
             self._process.wait(_ANSWER_TIMEOUT_S)
@@ -172,7 +172,7 @@ class Collector:
         os.close(self._journal)
 
     def stop(self) -> Recording:
-        """A phase that is still open was cut short, and is graded so."""
+        """Stops the sampler and writes the summary. A phase that is still open was cut short, and is graded so."""
         self.mark(end=WHOLE)
         self._end_sampler()
         recording = read_journal(self.files.journal)

@@ -22,7 +22,7 @@ _VISIBLE = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES
 
 
 def job_extent(rank: Rank) -> Extent:
-    """As the launcher's and the scheduler's variables give it."""
+    """Returns the job's size, as the launcher's and the scheduler's variables give it."""
 
     def first(names: Sequence[str]) -> int | None:
         return next((int(os.environ[name]) for name in names if os.environ.get(name, "").isdecimal()), None)
@@ -33,7 +33,7 @@ def job_extent(rank: Rank) -> Extent:
 
 
 def left_out(recordings: Sequence[Recording], counted: Sequence[Entry]) -> list[str]:
-    """The parts of a job on which nothing measured."""
+    """Describes the parts of a job on which nothing measured."""
     lead = next((r for r in recordings if r.extent or r.peers), None)
     if lead is None:
         return []
@@ -57,49 +57,49 @@ def left_out(recordings: Sequence[Recording], counted: Sequence[Entry]) -> list[
 def _ranks_left_out(
     recordings: Sequence[Recording], counted: Sequence[Entry], ranks_on: dict[str, int], devices_chosen: bool
 ) -> list[str]:
-    """A rank stands for its node only if its sensors see what the node's other ranks use."""
+    """Names the nodes whose measuring ranks do not see what the other ranks use."""
     measuring = Counter(recording.host for recording in recordings)
     seen: Counter[str] = Counter()
     for entry in counted:
         if entry.channel.kind == ESTIMATED or (devices_chosen and entry.channel.method in ACCELERATOR_METHODS):
             seen[entry.host] += entry.channel.covers
-    return [
-        f"{host} has {ranks_on[host]} ranks, and the total covers the devices or processes of only {count}. "
-        "Measure on every rank, and combine the files"
-        for host, count in seen.items()
-        if max(count, measuring[host]) < ranks_on[host]
-    ]
+    holes = []
+    for host, count in seen.items():
+        if max(count, measuring[host]) < ranks_on[host]:
+            holes.append(
+                f"{host} has {ranks_on[host]} ranks, and the total covers the devices or processes of only {count}. "
+                "Measure on every rank, and combine the files"
+            )
+    return holes
 
 
 def shared_hardware(
     recordings: Sequence[Recording], entries: Sequence[Entry], counted: Sequence[Entry], devices: int | None
 ) -> list[str]:
-    """Counted sensors that also cover devices which no rank had. `devices`: accelerators the run used."""
+    """Describes the counted sensors that also cover devices which no rank had. `devices`: accelerators the run used."""
     owned: dict[tuple[str, str], set[int]] = defaultdict(set)
     for recording in recordings:
         for channel in recording.channels:
             owned[recording.host, channel.device].update(channel.owned or ())
-    found = [
-        f"{e.host} {e.channel.name} covers {e.channel.covers} devices, and the job had {had}"
-        for e in counted
-        for had in [len(owned[e.host, e.channel.device])]
-        if 0 < had < e.channel.covers
-    ]
+    shared = []
+    for entry in counted:
+        channel = entry.channel
+        had = len(owned[entry.host, channel.device])
+        if 0 < had < channel.covers:
+            shared.append(f"{entry.host} {channel.name} covers {channel.covers} devices, and the job had {had}")
 
     # A module holds a GPU, and a Cray node has a counter for each of its own.
-    behind = Counter(e.host for e in counted if e.channel.scope == "module" and e.channel.kind == MEASURED)
+    covered = Counter(e.host for e in counted if e.channel.scope == "module" and e.channel.kind == MEASURED)
     whole_nodes = {e.host for e in counted if e.channel.scope == "node" and e.channel.kind == MEASURED}
     used: Counter[str] = Counter()
-    for e in entries:
-        if e.channel.method in ACCELERATOR_METHODS and e.channel.scope != "module":
-            used[e.host] += e.channel.covers
-        elif e.host in whole_nodes and e.channel.scope == "gpu":
-            behind[e.host] += 1
-    found += [
-        f"the sensors of {host} cover {count} GPUs, and the job had {used[host]}"
-        for host, count in behind.items()
-        if 0 < used[host] < count
-    ]
-    if devices and not used and devices < sum(behind.values()):
-        found.append(f"the sensors cover {sum(behind.values())} GPUs, and the run used {devices}")
-    return found
+    for entry in entries:
+        if entry.channel.method in ACCELERATOR_METHODS and entry.channel.scope != "module":
+            used[entry.host] += entry.channel.covers
+        elif entry.host in whole_nodes and entry.channel.scope == "gpu":
+            covered[entry.host] += 1
+    for host, count in covered.items():
+        if 0 < used[host] < count:
+            shared.append(f"the sensors of {host} cover {count} GPUs, and the job had {used[host]}")
+    if devices and not used and devices < sum(covered.values()):
+        shared.append(f"the sensors cover {sum(covered.values())} GPUs, and the run used {devices}")
+    return shared

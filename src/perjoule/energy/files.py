@@ -26,7 +26,7 @@ class EnergyFiles(NamedTuple):
 
 
 def rank_files(base: Path, rank: int) -> EnergyFiles:
-    """`A100_power.csv` gives `A100_power.0.csv` and its companions."""
+    """Names a rank's files. `A100_power.csv` gives `A100_power.0.csv` and its companions."""
     stem = base.name[:-4] if base.name.lower().endswith(".csv") else base.name
     endings = ("csv", "energy.csv", "journal.jsonl", "summary.json")
     power, energy, journal, summary = (base.with_name(f"{stem}.{rank}.{ending}") for ending in endings)
@@ -40,7 +40,7 @@ def jpwr_files(folder: Path, suffix: str) -> EnergyFiles:
 
 
 def files_of(path: Path) -> EnergyFiles | None:
-    """The recording that any one of its files belongs to, by name."""
+    """Returns the recording that any one of its files belongs to, by name."""
     jpwr, ranked = _JPWR_NAME.fullmatch(path.name), _RANK_NAME.fullmatch(path.name)
     # ENERGY_PATH=power.csv gives names that fit both schemes.
     as_rank = ranked and rank_files(path.with_name(ranked[1] + ".csv"), int(ranked[2]))

@@ -47,7 +47,8 @@ class _Series:
 
     def _advance(self, start: float, end: float, first: float, last: float, state: int) -> None:
         """Add a stretch over which the power goes in a straight line from `first` to `last`."""
-        state |= _GAP * (end - start > self._gap_s)
+        if end - start > self._gap_s:
+            state |= _GAP
         while self._moments[len(self._noted)] < end:
             moment = self._moments[len(self._noted)]
             if moment > start:
@@ -62,14 +63,17 @@ class _Series:
         totals = self._totals
         totals[0] += seconds
         totals[1] += seconds * watts
-        for at, bit in enumerate(_STATES if state else (), 4):
-            totals[at] += seconds if state & bit else 0
+        if not state:
+            return
+        for at, bit in enumerate(_STATES, 4):
+            if state & bit:
+                totals[at] += seconds
         if state >> BUSY_SHIFT and not state & _GAP:
             totals[-2] += seconds * ((state >> BUSY_SHIFT) - 1) / 100
             totals[-1] += seconds
 
     def between(self, spans: Sequence[tuple[int, int]]) -> Tally:
-        """The sum over spans, each a pair of positions in `moments`."""
+        """Returns the sum over spans, each a pair of positions in `moments`."""
         total = [0.0] * len(Tally._fields)
         for span in spans:
             before, after = (self._noted[at] if at < len(self._noted) else self._totals for at in span)
@@ -106,7 +110,10 @@ class PowerSeries(_Series):
             self._changed = moment
         if last is not None:
             age = moment - self._changed
-            state |= _HELD * (age > _POWER_STUCK_AFTER_S) | _STUCK * (age > self._stuck_after_s)
+            if age > _POWER_STUCK_AFTER_S:
+                state |= _HELD
+            if age > self._stuck_after_s:
+                state |= _STUCK
             self._advance(last[0], moment, last[1], watts, state)
             self._totals[3] += watts != last[1]
         elif self._rejected_span:
@@ -118,7 +125,7 @@ class PowerSeries(_Series):
             self._hold(self._last[0], self._rejected_span[1], self._last[1])
 
     def _hold(self, start: float, end: float, watts: float) -> None:
-        """A brief fault at either end has one good neighbour, which stands in."""
+        """Bridges a brief fault at either end of the samples with its one good neighbour."""
         if end - start <= self._gap_s:
             self._advance(start, end, watts, watts, 0)
 
@@ -132,9 +139,13 @@ class PowerSeries(_Series):
         self._rejected_before[-1] += 1
 
     def rejected(self, spans: Sequence[tuple[int, int]]) -> Rejected:
-        found = [[bisect.bisect_right(self._stretches, at) for at in span] for span in spans]
-        samples = sum(self._rejected_before[end] - self._rejected_before[start] for start, end in found)
-        return Rejected(samples, next((self._first_watts[start] for start, end in found if start < end), 0.0))
+        samples, first_watts = 0, 0.0
+        for span in spans:
+            start, end = (bisect.bisect_right(self._stretches, at) for at in span)
+            if start < end and not samples:
+                first_watts = self._first_watts[start]
+            samples += self._rejected_before[end] - self._rejected_before[start]
+        return Rejected(samples, first_watts)
 
 
 class CounterSeries(_Series):
@@ -161,6 +172,9 @@ class CounterSeries(_Series):
                 self._watts = step / seconds
             if step:
                 self._unspent_s = min(self._unspent_s - step / self._most_watts, COUNTER_LAG_S) if real else 0.0
-            state |= _JUMPED * (not real) | _STUCK * (moment - self._changed > _COUNTER_STUCK_AFTER_S)
+            if not real:
+                state |= _JUMPED
+            if moment - self._changed > _COUNTER_STUCK_AFTER_S:
+                state |= _STUCK
             self._advance(last[0], moment, self._watts, self._watts, state)
         self._last = (moment, joules)

@@ -1,7 +1,7 @@
 """From a journal, or another tool's log, to a recording.
 
 A journal is JSON lines: a header, then marks (objects) and samples (arrays) as they were appended.
-A sensor's remark, such as an error or a raised power limit, is a mark that begins and ends nothing.
+A sensor's event, such as an error or a raised power limit, is a mark that begins and ends nothing.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from perjoule.core.files import check_format
 from perjoule.energy.channel import Channel
 from perjoule.energy.integrate import CounterSeries, PowerSeries
 from perjoule.energy.logs import PowerLog
-from perjoule.energy.mirrors import without_mirrors
+from perjoule.energy.overlaps import without_mirrors
 from perjoule.energy.plausible import power_range
 from perjoule.energy.quality import judge, window_reasons
 from perjoule.energy.recording import Extent, Recording, Window
@@ -28,7 +28,7 @@ Spans = Dict[str, List[Tuple[float, float]]]
 
 
 def entries(path: Path, opening: bytes, offset: int = 0) -> Iterator[Any]:
-    """The lines of one kind. One that a kill or a full disk cut short is left out."""
+    """Yields the lines of one kind. One that a kill or a full disk cut short is left out."""
     with path.open("rb") as stream:
         if offset:
             stream.seek(offset - 1)
@@ -42,7 +42,7 @@ def entries(path: Path, opening: bytes, offset: int = 0) -> Iterator[Any]:
 
 
 def read_journal(path: Path, live: bool = False) -> Recording:
-    """`live`: the measurement goes on, so its open windows are whole so far."""
+    """Integrates a journal. `live`: the measurement goes on, so its open windows are whole so far."""
     objects = entries(path, b"{")
     header = check_format(next(objects, None), "energy-journal", path)
     try:
@@ -57,13 +57,14 @@ def read_journal(path: Path, live: bool = False) -> Recording:
         fields["extent"] = header.get("extent") and Extent(**header["extent"])
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise InputError(f"{path} is damaged ({error!r}). Restore it, or repeat the run.") from None
-    for name in () if live else cut:
-        windows[name] = windows[name]._replace(cut_short=True)
+    if not live:
+        for name in cut:
+            windows[name] = windows[name]._replace(cut_short=True)
     return Recording(channels=channels, windows=windows, recovered=WHOLE in cut, **fields)
 
 
 def window_spans(marks: Iterable[dict[str, Any]], path: Path) -> tuple[Spans, set[str]]:
-    """Each window's occurrences, and the names of those never ended: they end with the samples."""
+    """Returns each window's occurrences, and the names of those never ended, which end with the samples."""
     spans: Spans = {}
     begun: dict[str, float] = {}
     for mark in marks:
@@ -88,13 +89,17 @@ def windows_of(
     epoch: float,
     later_limits: Mapping[str, float],
 ) -> dict[str, Window]:
-    moments = sorted({moment for occurrences in spans.values() for span in occurrences for moment in span})
+    edge_moments: set[float] = set()
+    for occurrences in spans.values():
+        edge_moments.update(*occurrences)
+    moments = sorted(edge_moments)
     position = {moment: at for at, moment in enumerate(moments)}
     gap_s = max(3 * interval_s, 0.5)
     ranges = [power_range(channel, later_limits.get(channel.name, 0.0)) for channel in channels]
-    series = [
-        (PowerSeries(moments, gap_s, c, r), CounterSeries(moments, gap_s, c, r)) for c, r in zip(channels, ranges)
-    ]
+    series = []
+    for channel, possible in zip(channels, ranges):
+        arguments = (moments, gap_s, channel, possible)
+        series.append((PowerSeries(*arguments), CounterSeries(*arguments)))
     for moment, *readings in samples:
         for (power, counter), (watts, joules, state) in zip(series, readings):
             if watts is not None:
@@ -108,27 +113,31 @@ def windows_of(
     for name, occurrences in spans.items():
         seconds = sum(end - start for start, end in occurrences)
         edges = [(position[start], position[end]) for start, end in occurrences]
-        figures = {
-            c.name: judge(c, power.between(edges), count.between(edges), seconds, len(edges), power.rejected(edges), r)
-            for c, r, (power, count) in zip(channels, ranges, series)
-        }
+        figures = {}
+        for channel, possible, (power, counter) in zip(channels, ranges, series):
+            tallies = power.between(edges), counter.between(edges)
+            figures[channel.name] = judge(channel, *tallies, seconds, len(edges), power.rejected(edges), possible)
         reasons = tuple(window_reasons(seconds / len(edges)))
         windows[name] = Window(occurrences[0][0] + epoch, seconds, figures, reasons)
     return windows
 
 
 def read_log(log: PowerLog, host: str, rank: int | None, channels: list[Channel]) -> Recording:
-    """Another tool's samples as one window, from the first row to the last."""
+    """Integrates another tool's samples as one window, from the first row to the last."""
     start, end, interval_s = _timing(log.rows())
     if end <= start:
         raise InputError(f"{log.path} spans no time. Check that its time column kept its seconds.")
-    samples = ((moment, *((w, None, 0) for w in watts)) for moment, watts in log.rows())
-    windows = windows_of(channels, {WHOLE: [(start, end)]}, samples, interval_s, 0.0, {})
+    windows = windows_of(channels, {WHOLE: [(start, end)]}, _samples_of(log), interval_s, 0.0, {})
     return Recording(host, rank, None, WHOLE, channels, windows, has_ids=False)
 
 
+def _samples_of(log: PowerLog) -> Iterator[list[Any]]:
+    for moment, row in log.rows():
+        yield [moment, *((watts, None, 0) for watts in row)]
+
+
 def _timing(rows: Iterable[tuple[float, Sequence[float | None]]]) -> tuple[float, float, float]:
-    """The first and the last time, and the usual step between two readings of one device, over all rows."""
+    """Returns the first and the last time, and the usual step between two readings of one device."""
     start, end = math.inf, -math.inf
     latest: dict[int, float] = {}
     steps: Counter[float] = Counter()  # rounded, so that it stays small

@@ -8,7 +8,7 @@ import time
 from typing import Any, Callable, Sequence
 
 from perjoule.energy import site_commands
-from perjoule.energy.questions import Questions
+from perjoule.energy.driver_calls import DriverCalls
 
 TOLERANCE_W = 1.0  # a GPU may round a limit to whole watts
 READ_BACK_S = 3.0
@@ -32,7 +32,7 @@ class LimitDriver(abc.ABC):
 
     @abc.abstractmethod
     def limit_w(self) -> float:
-        """The one that was set."""
+        """Returns the limit that was set."""
 
     def in_force_w(self) -> float:
         return self.limit_w()
@@ -41,7 +41,7 @@ class LimitDriver(abc.ABC):
     def _write(self, watts: float) -> None: ...
 
     def set(self, watts: float) -> None:
-        """A command's success says nothing of the GPU, so the limit is read back."""
+        """Sets the limit and reads it back, since a command's success says nothing of the GPU."""
         if self.command:
             try:
                 site_commands.run(site_commands.filled(self.command, self.uuid, watts))
@@ -108,16 +108,16 @@ class AmdDriver(LimitDriver):
 
         super().__init__(uuid, command)
         self._amdsmi, self._caps_w = amd_cards.amdsmi, amd_cards.caps_w
-        questions = Questions(lambda remark: None)
-        cards = self._ask(lambda: amd_cards.Cards(questions))
+        calls = DriverCalls(lambda event: None)
+        cards = self._ask(lambda: amd_cards.Cards(calls))
         self._handle = next((cards.handles[at] for at, *_ in cards.all if cards.identity(at) == uuid), None)
         if self._handle is None:
             raise NoControl(f"amdsmi has no GPU {uuid}")
-        self.tool = "amd-smi set -g {uuid} -o " + (questions.ask("", amd_cards.limit_syntax) or "{watts}")
+        self.tool = "amd-smi set -g {uuid} -o " + (calls.ask("", amd_cards.limit_syntax) or "{watts}")
 
-    def _ask(self, question: Callable[[], Any]) -> Any:
+    def _ask(self, call: Callable[[], Any]) -> Any:
         try:
-            return question()
+            return call()
         except self._amdsmi.AmdSmiException as error:
             if getattr(error, "err_code", None) == self._NO_PERM:
                 raise NoControl(_NO_PERMISSION) from None
@@ -130,7 +130,7 @@ class AmdDriver(LimitDriver):
         return now, lowest, highest
 
     def bounds_w(self) -> tuple[float, float]:
-        """Many give 0 as the lowest, which no GPU can keep to."""
+        """Returns the lowest and the highest limit. Many give 0 as the lowest, which no GPU can keep to."""
         _, lowest, highest = self._caps()
         return lowest or highest // 4, highest
 

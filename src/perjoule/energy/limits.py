@@ -17,7 +17,7 @@ from perjoule.core.platforms import PLATFORMS, Platform
 from perjoule.energy import limit_guard, site_commands
 from perjoule.energy.channel import Target
 from perjoule.energy.limit_drivers import DRIVERS, READ_BACK_S, NoControl
-from perjoule.energy.opening import OPEN_TIMEOUT_S
+from perjoule.energy.sampler import OPEN_TIMEOUT_S
 
 _START = "import sys; sys.path[0] = sys.argv[1]; from perjoule.energy.limit_guard import main; main(*sys.argv[2:])"
 _CLAIM_WAIT_S = 3.0  # the guard of a killed run may still be at work
@@ -60,22 +60,25 @@ def _amd_gpus(target: Target) -> list[Gpu]:
     from perjoule.energy.sensors.amd import AmdSensor
 
     sensor = AmdSensor(target)
-    firsts = {at: sensor.cards.card_of(at)[0] for at in sensor.devices}
-    identity, model = sensor.cards.identity, sensor.cards.model
-    return [
-        Gpu(str(identity(first)), model(first) or "", "rocm", at != first, at - first) for at, first in firsts.items()
-    ]
+    cards, gpus = sensor.cards, []
+    for at in sensor.devices:
+        first = cards.card_of(at)[0]
+        gpus.append(Gpu(str(cards.identity(first)), cards.model(first) or "", "rocm", at != first, at - first))
+    return gpus
 
 
 def visible_gpus(uuid: str | None = None) -> list[Gpu]:
-    """The GPU with the framework's UUID, else all that the environment shows."""
+    """Returns the GPU with the framework's UUID, else all that the environment shows."""
     gpus: list[Gpu] = []
+    target = Target("", os.getpid(), 0, [uuid] if uuid else None)
 
     def look() -> None:
-        for vendors in (_nvidia_gpus, _amd_gpus):
+        for gpus_of_vendor in (_nvidia_gpus, _amd_gpus):
             # With no driver, or one that fails or blocks, there is no limit to set, and the collector says why.
             with contextlib.suppress(Exception):
-                gpus.extend([] if gpus else vendors(Target("", os.getpid(), 0, [uuid] if uuid else None)))
+                gpus.extend(gpus_of_vendor(target))
+            if gpus:
+                return
 
     thread = threading.Thread(target=look, daemon=True)
     thread.start()
@@ -84,13 +87,13 @@ def visible_gpus(uuid: str | None = None) -> list[Gpu]:
 
 
 def own_gpu(uuid: str | None, local_rank: int) -> Gpu | None:
-    """The GPU with the framework's UUID, else this rank's among those that the environment shows."""
+    """Returns the GPU with the framework's UUID, else this rank's among those that the environment shows."""
     gpus = visible_gpus(uuid)
     return gpus[local_rank % len(gpus)] if gpus else None
 
 
 class GpuControl:
-    """Of any vendor, and through the site's command where `command` or the environment names one."""
+    """Sets a GPU's power limit, through the site's command where `command` or the environment names one."""
 
     def __init__(self, gpu: Gpu, command: Sequence[str] = ()) -> None:
         self._gpu, self._driver = gpu, DRIVERS[gpu.method](gpu.uuid, command or site_commands.limit_command())
@@ -101,7 +104,7 @@ class GpuControl:
         return self._driver.bounds_w()
 
     def in_force_w(self) -> float:
-        """It can be below the one that was set, where the node has a cap of its own."""
+        """Returns the limit in force, which is below the one that was set where the node has a cap of its own."""
         return self._followed_w or self._driver.in_force_w()  # the card's first rank may end, and restore, earlier
 
     def set(self, watts: float) -> None:
@@ -152,7 +155,7 @@ class GpuControl:
         return guard
 
     def _claim(self) -> socket.socket:
-        """A second run would take the first one's limit for the one to restore. The name dies with the guard."""
+        """Claims the GPU until the guard ends, or a second run would take this one's limit for the one to restore."""
         claim, deadline = socket.socket(socket.AF_UNIX), time.monotonic() + _CLAIM_WAIT_S
         while time.monotonic() < deadline:
             with contextlib.suppress(OSError):

@@ -20,7 +20,7 @@ class Selection(NamedTuple):
 
 
 def select(methods: Sequence[str], device: str | None = None) -> Selection:
-    """The methods named. Else those of a training device, or with no device whatever is there."""
+    """Returns the methods named. Else those of a training device, or with no device whatever is there."""
     if methods:
         return Selection(dict.fromkeys(checked(methods), "required"))
     if device and (own := PLATFORMS[device].sensor):

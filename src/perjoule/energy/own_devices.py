@@ -17,13 +17,13 @@ _OTHER_FRAMEWORKS = {"jax", "tensorflow", "cupy", "paddle"}
 
 
 def process_group() -> Any:
-    """torch.distributed, once the program has formed its group."""
+    """Returns torch.distributed, once the program has formed its group."""
     distributed = sys.modules.get("torch.distributed")
     return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
 
 
 def running_rank() -> Rank:
-    """The process group knows best: mp.spawn sets no variables, and Lightning's launcher only some."""
+    """Returns this process's rank. The process group knows best, since some launchers set few variables or none."""
     launched, group = this_rank(), process_group()
     if not group:
         return launched
@@ -46,13 +46,13 @@ def shares_its_node(rank: Rank) -> bool:
 
 
 def active_cuda() -> Any:
-    """torch.cuda, once the program has used a GPU through it."""
+    """Returns torch.cuda, once the program has used a GPU through it."""
     cuda = sys.modules.get("torch.cuda")
     return cuda if cuda and cuda.is_initialized() else None
 
 
 def numbers_in_use() -> list[int]:
-    """torch's numbers of the GPUs that hold this process's tensors. Many programs never set the current device."""
+    """Returns torch's numbers of the GPUs that hold this process's tensors, whichever is the current device."""
     cuda = active_cuda()
     held = [cuda.memory_reserved(number) for number in range(cuda.device_count())] if cuda else []
     return [number for number, size in enumerate(held) if size > _STRAY * max(held)]
@@ -69,7 +69,7 @@ def torch_has_gpus() -> bool:
 
 
 def leaves_gpus_idle() -> bool:
-    """For a program that has taken steps: torch could use a GPU and does not, and no other framework is loaded."""
+    """Whether a program that has taken steps could use a GPU and does not, with no framework but torch loaded."""
     return torch_has_gpus() and not numbers_in_use() and not sys.modules.keys() & _OTHER_FRAMEWORKS
 
 
@@ -80,12 +80,12 @@ def gpus_in_use() -> list[Gpu]:
 
 
 def own_gpus(rank: Rank) -> list[Gpu]:
-    """Those that torch uses, else the local rank's among those that the environment shows."""
+    """Returns the GPUs that torch uses, else the local rank's among those that the environment shows."""
     return gpus_in_use() or list(filter(None, [own_gpu(None, rank.local)]))
 
 
 def platform_of(gpus: list[Gpu]) -> Platform:
-    """A GPU that torch uses is one even if no driver library shows it. Its energy is then unknown, not estimated."""
+    """Returns the platform. A GPU that torch uses counts even if no driver shows it, so its energy is not estimated."""
     if gpus or not numbers_in_use():
         return gpus[0].platform if gpus else CPU
     return ROCM if sys.modules["torch"].version.hip else CUDA

@@ -25,7 +25,8 @@ _BY_SCOPE = {
 _UNKNOWN_SCOPE = (1.0, 1_000_000.0)
 _NO_VALUE = 0xFFFF
 # What sensors write for "no value": all ones, in the file's unit or after a tool has moved the decimal point.
-_SENTINELS = (0x7FFF, 0x7FFFFFFF, *(ones / 10**places for ones in (0xFFFF, 0xFFFFFFFF) for places in (0, 1, 2, 3, 6)))
+_SCALES = (1, 10, 100, 1000, 10**6)
+_SENTINELS = (0x7FFF, 0x7FFFFFFF, *(0xFFFF / scale for scale in _SCALES), *(0xFFFFFFFF / scale for scale in _SCALES))
 # A spike is this many times all other readings. An idle GPU can leap as far, but not to so many watts.
 _SPIKE_TIMES, _SPIKE_W, _SPIKE_SAMPLES = 10, 1_000.0, 3
 _LONGEST_RUN_H = 90 * 24
@@ -54,7 +55,7 @@ class PowerRange(NamedTuple):
 
 
 def power_range(channel: Channel, later_limit: float = 0.0) -> PowerRange:
-    """By the sensor's scope, and narrower where the device's power limit is known, or was raised later."""
+    """Returns what a sensor can read: by its scope, and narrower where the device's power limit is known."""
     low, high = _BY_SCOPE.get(channel.scope, _UNKNOWN_SCOPE)
     facts = channel.facts or {}
     stated = (facts.get("enforced_limit_w"), facts.get("max_limit_w"), later_limit)
@@ -67,14 +68,13 @@ def power_range(channel: Channel, later_limit: float = 0.0) -> PowerRange:
 
 
 def with_faults(channel: Channel, watts: Sequence[float], unit_w: float) -> Channel:
-    """The channel, with the faults that only its whole log shows. `unit_w` is the unit that the log was written in."""
+    """Adds to a channel the faults that only its whole log shows. `unit_w` is the log's unit."""
     codes = {code / (1 / unit_w) for code in _SENTINELS}
     # 65535 mW is also a true reading of a device that draws about that much.
-    sentinels = [
-        code
-        for code in sorted(codes.intersection(watts))
-        if not any(0 < abs(other - code) < code / 10 for other in watts)
-    ]
+    sentinels = []
+    for code in sorted(codes.intersection(watts)):
+        if not any(0 < abs(other - code) < code / 10 for other in watts):
+            sentinels.append(code)
     possible = power_range(channel)._replace(sentinels=sentinels)
     ceiling = None if possible.limit else _spikes_above([value for value in watts if possible.holds(value)])
     found: dict[str, Any] = {"sentinels_w": sentinels, "spikes_above_w": ceiling}
@@ -83,19 +83,19 @@ def with_faults(channel: Channel, watts: Sequence[float], unit_w: float) -> Chan
 
 
 def _spikes_above(watts: Sequence[float]) -> float | None:
-    """The bound that only a few brief readings pass, if there is one."""
+    """Returns the bound that only a few brief readings pass, if there is one."""
     top = heapq.nlargest(min(max(_SPIKE_SAMPLES, len(watts) // 20), len(watts) // 4) + 1, watts)
     for spike, rest in reversed(list(zip(top, top[1:]))):
         bound = max(_SPIKE_TIMES * rest, _SPIKE_W)
         if spike > bound:
-            runs = (sum(run) for _, run in itertools.groupby(value > bound for value in watts))
-            if max(runs) <= _SPIKE_SAMPLES:
+            above = (value > bound for value in watts)
+            if max(sum(run) for _, run in itertools.groupby(above)) <= _SPIKE_SAMPLES:
                 return bound
     return None
 
 
 def possible_energy(scope: str, watt_hours: float) -> bool:
-    """For a total whose duration is unknown."""
+    """Whether a device can have used this much, in a run whose duration is unknown."""
     high = _BY_SCOPE.get(scope, _UNKNOWN_SCOPE)[1]
     return watt_hours <= high * _LONGEST_RUN_H and not (watt_hours.is_integer() and watt_hours in _SENTINELS)
 

@@ -46,7 +46,7 @@ class Figure(NamedTuple):
 
 
 def severity(grade: str | None) -> float:
-    """The order of grades. An unknown one ranks below good: several figures are good only if each is known to be."""
+    """Orders grades. An unknown one ranks below good: several figures are good only if each is known to be."""
     return GRADES.index(grade) if grade else 0.5
 
 
@@ -55,7 +55,7 @@ def worst_grade(grades: Iterable[str]) -> str:
 
 
 def window_reasons(seconds: float) -> list[Reason]:
-    """Sensors average and hold their values for up to a second, which a short window does not outweigh."""
+    """Grades a window by its length, since sensors average and hold their values for up to a second."""
     if seconds >= FAIR_BELOW_S:
         return []
     # It names the bound and not the length, so that all ranks and runs with a short window give the same reason.
@@ -81,7 +81,7 @@ def judge(
     rejected: Rejected = _NONE_REJECTED,
     possible: PowerRange | None = None,
 ) -> Figure:
-    """`seconds` is the window's length, summed over its `spans` occurrences."""
+    """Chooses and grades a channel's figure. `seconds` is the window's length, summed over its `spans` occurrences."""
     possible = possible or power_range(channel)
     reasons = kind_reasons(channel)
     stale_s = (channel.tick_s or 0) * spans
@@ -160,7 +160,7 @@ def _holding_reasons(power: Tally) -> list[Reason]:
 
 
 def _counter_fault(counter: Tally, possible: PowerRange, spans: int) -> str | None:
-    """Single steps are checked as they come. A rate that is too low shows only over a longer time."""
+    """Says why a counter is of no use. A rate that is too low shows only over a longer time than one step."""
     if counter.jumped_s > counter.seconds / 2:
         return f"the energy counter's steps are impossible for a device that draws {possible}"
     if 0 < counter.joules < possible.low * (counter.seconds - spans * COUNTER_LAG_S):
@@ -170,11 +170,16 @@ def _counter_fault(counter: Tally, possible: PowerRange, spans: int) -> str | No
 
 
 def _rejection_reasons(rejected: Rejected, possible: PowerRange, power: Tally, counter_used: bool) -> list[Reason]:
-    """Graded as gaps are, by their share."""
+    """Grades impossible readings as gaps are graded, by their share."""
     if not rejected.samples:
         return []
     share = rejected.samples / (rejected.samples + power.samples)
-    grade = GOOD if share <= 0.01 else POOR if share > 0.1 and not counter_used else FAIR
+    if share <= 0.01:
+        grade = GOOD
+    elif share <= 0.1 or counter_used:
+        grade = FAIR
+    else:
+        grade = POOR
     text = (
         f"impossible readings left out: {rejected.samples}, the first {rejected.first_watts:.7g} W, "
         f"where the device draws {possible}"

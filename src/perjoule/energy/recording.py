@@ -48,10 +48,10 @@ class Recording(NamedTuple):
 
 
 def write_recording(recording: Recording, files: EnergyFiles) -> None:
-    windows = {
-        name: {**window._asdict(), "figures": {c: figure._asdict() for c, figure in window.figures.items()}}
-        for name, window in recording.windows.items()
-    }
+    windows = {}
+    for name, window in recording.windows.items():
+        figures = {channel: figure._asdict() for channel, figure in window.figures.items()}
+        windows[name] = {**window._asdict(), "figures": figures}
     channels = [channel._asdict() for channel in recording.channels]
     nested = {"channels": channels, "windows": windows, "extent": recording.extent and recording.extent._asdict()}
     write_record(files.summary, "energy-summary", {**recording._asdict(), **nested})
@@ -67,7 +67,7 @@ def write_energy_table(files: EnergyFiles, host: str, values: Mapping[str, float
 
 
 def watt_hours(recording: Recording, window: str) -> dict[str, float | None]:
-    """Blank also where the samples cover only a part of the window: these tables have no room for a caveat."""
+    """Returns each channel's energy, or None unless samples cover the whole window: a table has no room for caveats."""
     found = recording.windows.get(window)
     figures = found.figures if found and not found.cut_short else {}
     known = {name: f.joules / 3600 for name, f in figures.items() if f.joules is not None and f.complete}

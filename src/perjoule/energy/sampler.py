@@ -14,11 +14,12 @@ import select
 import signal
 import threading
 import time
-from typing import Any, NoReturn
+from collections import deque
+from typing import Any, NoReturn, Sequence
 
-from perjoule.energy.channel import NO_READING, Reading
-from perjoule.energy.opening import OpenSensors
-from perjoule.energy.sample_writer import SampleWriter
+from perjoule.energy.channel import NO_READING, Channel, OnEvent, Reading, Sensor, SensorAbsent, Target
+from perjoule.energy.driver_calls import DriverCalls
+from perjoule.energy.sensors import NODE_METHODS, sensor_class
 
 SAMPLE, SAMPLE_AND_ANSWER, FINISH = b"s", b"a", b"f"
 READ_TIMEOUT_S = 0.5
@@ -27,6 +28,96 @@ _WATCHDOG_S = 16  # and then 14 more
 _LIBC = ctypes.CDLL(None)
 _MIN_SPACING_S = 0.005
 _SOCKET = 0
+_ENCODE = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+OPEN_TIMEOUT_S = 15.0
+
+
+class _Attempt(threading.Thread):
+    def __init__(self, entry: str, config: dict[str, Any], events: deque[dict[str, Any]]) -> None:
+        super().__init__(daemon=True)
+        self.method, _, argument = entry.partition(":")
+        self.on_event: OnEvent = lambda event: events.append({"method": self.method, **event})
+        self._wanted = Target(
+            argument,
+            config["pid"],
+            config["rank"],
+            config["devices"],
+            self.on_event,
+            config["owns_node"],
+            config["world"],
+        )
+        self.outcome: Sensor | Exception = TimeoutError(f"no answer within {OPEN_TIMEOUT_S:g} s")
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self.outcome = sensor_class(self.method)(self._wanted)
+        except Exception as error:
+            self.outcome = error
+
+
+class OpenSensors:
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.sensors: list[Sensor] = []
+        self.calls: list[DriverCalls] = []  # for each sensor's reads as a whole
+        self.events: deque[dict[str, Any]] = deque()  # not yet in the journal
+        self.channels: list[Channel] = []
+        self.missing: list[str] = []  # should have been counted, and cannot be read
+        self.doubts: list[str] = []
+        self.unused: list[str] = []
+        if not self._open(config["methods"], config) and config["estimate_if_none"]:
+            self._open({"estimate": "required"}, config)
+
+    def _open(self, roles: dict[str, str], config: dict[str, Any]) -> bool:
+        """Whether any sensor that counts is there, be it this rank's to read or not."""
+        deadline = time.monotonic() + OPEN_TIMEOUT_S
+        found = False
+        for attempt, role in [(_Attempt(entry, config, self.events), role) for entry, role in roles.items()]:
+            while attempt.is_alive() and time.monotonic() < deadline and os.getppid() == config["pid"]:
+                attempt.join(0.2)
+            sensor = attempt.outcome
+            if isinstance(sensor, Exception):
+                excused = role == "context" or (role == "optional" and isinstance(sensor, SensorAbsent))
+                (self.unused if excused else self.missing).append(f"{attempt.method}: {sensor}")
+                continue
+            found |= role != "context"
+            if config["owns_node"] or attempt.method not in NODE_METHODS:
+                self.sensors.append(sensor)
+                self.calls.append(DriverCalls(attempt.on_event))
+                self.channels += [c._replace(counted=c.counted and role != "context") for c in sensor.channels]
+                self.doubts += [f"{attempt.method}: {doubt}" for doubt in sensor.doubts]
+        return found
+
+
+class SampleWriter:
+    def __init__(self, config: dict[str, Any], channels: list[Channel]) -> None:
+        self._channels = channels
+        self._journal, self._power = (os.open(config[f], os.O_WRONLY | os.O_APPEND) for f in ("journal", "power"))
+        self._epoch, self._ending = config["epoch"], "".join(f",{cell}" for cell in config["labels"]) + "\n"
+        self._counters: list[tuple[float, float] | None] = [None] * len(channels)
+        self._count = 0
+
+    def write(self, samples: list[tuple[float, list[Reading]]], events: Sequence[dict[str, Any]] = ()) -> None:
+        """Appends samples and events in one write per file, so that the collector's marks fall between lines."""
+        lines = [_ENCODE([round(moment, 6), *readings]) + "\n" for moment, readings in samples]
+        lines += [_ENCODE({"at": samples[-1][0], "begin": None, "end": None, **event}) + "\n" for event in events]
+        os.write(self._journal, "".join(lines).encode())
+        os.write(self._power, "".join([self._row(*sample) for sample in samples]).encode())
+
+    def _row(self, moment: float, readings: list[Reading]) -> str:
+        cells = [str(w) if w is not None else self._rate(at, moment, j) for at, (w, j, _) in enumerate(readings)]
+        self._count += 1
+        return ",".join([str(self._count - 1), f"{moment + self._epoch:.6f}", *cells]) + self._ending
+
+    def _rate(self, at: int, moment: float, joules: float | None) -> str:
+        """Returns the mean power since the last sample, for a sensor that has only a counter."""
+        if joules is None:
+            return ""
+        before, self._counters[at] = self._counters[at], (moment, joules)
+        if before is None or moment <= before[0]:
+            return ""
+        step = self._channels[at].counter_step(before[1], joules, moment - before[0])
+        return "" if step is None else f"{step / (moment - before[0]):.3f}"
 
 
 class _Sampler:
@@ -37,7 +128,7 @@ class _Sampler:
 
     def __init__(self, config: dict[str, Any], opened: OpenSensors, orders: bytes) -> None:
         self._sensors, self._writer = opened.sensors, SampleWriter(config, opened.channels)
-        self._questions, self._remarks = opened.questions, opened.remarks
+        self._calls, self._events = opened.calls, opened.events
         self._interval, self._parent, self._orders = config["interval_s"], config["pid"], orders
         self._unwritten: list[tuple[float, list[Reading]]] = []
         self._reading_since: dict[int, float] = {}  # by the sensor's position
@@ -55,7 +146,7 @@ class _Sampler:
                 os._exit(0)
             with self._handover:
                 if time.monotonic() - self._reading_since.get(self._current_read, float("inf")) > READ_TIMEOUT_S:
-                    self._questions[self._current_read].failed(
+                    self._calls[self._current_read].failed(
                         "the sensor in time", f"a read took over {READ_TIMEOUT_S:g} s"
                     )
                     self._turn, self._current_read = self._turn + 1, -1
@@ -72,13 +163,13 @@ class _Sampler:
             os._exit(0)  # without waiting for a blocked sensor's clean-up
 
     def _read(self, turn: int) -> list[Reading] | None:
-        """None if another thread has taken over meanwhile."""
+        """Reads every sensor. Returns None if another thread has taken over meanwhile."""
         readings: list[Reading] = []
         for at, sensor in enumerate(self._sensors):
             values = None
             if at not in self._reading_since:
                 self._reading_since[at], self._current_read = time.monotonic(), at
-                values = self._questions[at].ask("the sensor", sensor.read)  # the next read may work again
+                values = self._calls[at].ask("the sensor", sensor.read)  # the next read may work again
                 with self._handover:
                     del self._reading_since[at]
                     if turn != self._turn:
@@ -98,7 +189,7 @@ class _Sampler:
             if due <= now:
                 due += self._interval * ((now - due) // self._interval + 1)
             if orders or due - self._unwritten[0][0] > _MAX_UNWRITTEN_S:
-                self._writer.write(self._unwritten, [self._remarks.popleft() for _ in range(len(self._remarks))])
+                self._writer.write(self._unwritten, [self._events.popleft() for _ in range(len(self._events))])
                 self._unwritten.clear()
             if SAMPLE_AND_ANSWER in orders:
                 os.write(_SOCKET, SAMPLE_AND_ANSWER)

@@ -53,7 +53,7 @@ class PowerScope:
         self._final = self._collector.stop()
 
     def begin_window(self, name: str) -> None:
-        """Windows may nest and overlap. A name used again adds to its earlier occurrences."""
+        """Begins a window. They may nest and overlap, and a name used again adds to its earlier occurrences."""
         if WHOLE not in self._open:
             raise InputError("windows exist only inside the `with get_power(...)` block. Begin it there.")
         if not name or name in self._open:
@@ -114,5 +114,5 @@ class PowerScope:
         return pandas.Series(watt_hours(recording, window), dtype=float), further
 
     def total(self, window: str = WHOLE) -> Total:
-        """`.joules`, `.complete`, `.source`, `.quality` and `.reasons`."""
+        """Returns a window's total, with `.joules`, `.complete`, `.source`, `.quality` and `.reasons`."""
         return add_up([self._recording(window)], window)

@@ -21,7 +21,7 @@ def grace_scope(label: str) -> str | None:
 
 
 def channel_from_column(column: str) -> Channel | None:
-    """What a column's name says about its sensor, for files that say no more. None if it is not one."""
+    """Returns what a column's name says about its sensor, for files that say no more. None if it names none."""
     method, _, rest = column.partition(":")
     method = method.lower()
     name = f"{method}:{rest}"

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Collection
 
 from perjoule.core.processes import descends_from, family
-from perjoule.energy import processes
 from perjoule.energy.channel import Target
 
 # Slurm's count of a node's CPUs. A job script sets it for an image, which has no sinfo.
@@ -25,6 +24,14 @@ _HOST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
 _COMPUTE_DEVICES = ("/dev/nvidia-uvm", "/dev/kfd")  # CUDA and HIP keep these open
 
 
+def threads_per_core() -> int:
+    try:
+        with open("/sys/devices/system/cpu/smt/active") as stream:
+            return 2 if stream.read().strip() == "1" else 1
+    except OSError:
+        return 1
+
+
 def node_is_shared(gpus: int = 0) -> bool:
     """Whether Slurm gave this job less than the node's CPUs, or fewer than its `gpus`."""
     env = os.environ
@@ -33,12 +40,12 @@ def node_is_shared(gpus: int = 0) -> bool:
     if not env.get("SLURM_CPUS_ON_NODE", "").isdecimal():
         return False
     threads = os.cpu_count() or 0
-    cores = threads // processes.threads_per_core()
+    cores = threads // threads_per_core()
     # Inside a step the first is the step's share. The job's reads like 72(x2),36.
     of_step = int(env["SLURM_CPUS_ON_NODE"])
     of_job = min(map(int, re.findall(r"(?:^|,)(\d+)", env.get("SLURM_JOB_CPUS_PER_NODE", ""))), default=0)
     if env.get("SLURM_THREADS_PER_CORE") == "1":  # the job's count is then of cores, and a step's still of threads
-        return max(of_job or of_step, of_step // processes.threads_per_core()) < cores
+        return max(of_job or of_step, of_step // threads_per_core()) < cores
     granted = max(of_step, of_job)
     if granted == cores < threads:
         # This is all of a node whose cores Slurm counts, and half of one whose threads it counts.
@@ -47,7 +54,7 @@ def node_is_shared(gpus: int = 0) -> bool:
 
 
 def _slurms_cpus() -> int | None:
-    """How many CPUs Slurm takes this node to have, or None if it cannot be asked."""
+    """Returns how many CPUs Slurm takes this node to have, or None if it cannot be asked."""
     count, node = os.environ.get(NODE_CPUS, ""), os.environ.get("SLURMD_NODENAME")
     if node and not count:
         command = ["sinfo", "--noheader", "--all", "--Node", f"--nodes={node}", "--format=%c"]
@@ -107,7 +114,7 @@ def _link(path: str | Path) -> str:
 
 
 def _environment(pid: int) -> dict[str, str]:
-    """The variables that a process was started with. Empty for another user's."""
+    """Returns the variables that a process was started with. Empty for another user's."""
     try:
         entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
     except OSError:
@@ -116,7 +123,7 @@ def _environment(pid: int) -> dict[str, str]:
 
 
 def _is_running(pid: int) -> bool:
-    """A driver may still list a process of ours that has just ended, and /proc may hide other users' processes."""
+    """Whether a process lives. A driver may list one that has just ended, and /proc may hide other users'."""
     try:
         os.getsid(pid)
         state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:1]

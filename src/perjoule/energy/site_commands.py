@@ -26,50 +26,50 @@ class CommandFailed(Exception):
 
 
 def split(line: str, what: str) -> list[str]:
-    words = shlex.shlex(line, posix=True)
-    words.whitespace_split, words.commenters = True, ""
-    words.whitespace += "\N{NO-BREAK SPACE}"  # as in a line copied from a web page
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.whitespace += "\N{NO-BREAK SPACE}"  # as in a line copied from a web page
     try:
-        return list(words)
+        return list(lexer)
     except ValueError as error:
         raise InputError(f"{what} cannot be split into words ({error}). Check its quotes.") from None
 
 
-def check_limit_command(words: Sequence[str], what: str) -> None:
-    """Without the GPU's id, a command would change every GPU of the node, and only one would be restored."""
+def check_limit_command(argv: Sequence[str], what: str) -> None:
+    """Refuses wrong placeholders. Without the GPU's id, a command would change every GPU and restore only one."""
     example = "Write it like `sudo -n nvidia-smi -i {uuid} -pl {watts}`."
-    found = re.findall(r"(?<!\$)\{\w+\}", " ".join(words))
+    found = re.findall(r"(?<!\$)\{\w+\}", " ".join(argv))
     for name in found:
         if name not in _PLACEHOLDERS:
             raise InputError(f"{what} has the unknown placeholder {name}. {example}")
     for name in _PLACEHOLDERS:
-        if words and name not in found:
+        if argv and name not in found:
             raise InputError(f"{what} lacks the placeholder {name}. {example}")
 
 
 def limit_command() -> list[str]:
-    """Empty if there is none."""
-    words = split(os.environ.get(POWER_LIMIT, ""), POWER_LIMIT)
-    check_limit_command(words, POWER_LIMIT)
-    return words
+    """Returns the site's command for setting a limit, which is empty if there is none."""
+    argv = split(os.environ.get(POWER_LIMIT, ""), POWER_LIMIT)
+    check_limit_command(argv, POWER_LIMIT)
+    return argv
 
 
-def filled(words: Sequence[str], uuid: str, watts: float) -> list[str]:
-    return [word.replace("{uuid}", uuid).replace("{watts}", f"{watts:.7g}") for word in words]
+def filled(argv: Sequence[str], uuid: str, watts: float) -> list[str]:
+    return [word.replace("{uuid}", uuid).replace("{watts}", f"{watts:.7g}") for word in argv]
 
 
-def program(words: Sequence[str]) -> str:
+def program(argv: Sequence[str]) -> str:
     """Returns the name by which messages know a command. Its arguments may hold a password."""
-    return words[0].split(maxsplit=1)[0].partition("=")[0] if words[0].strip() else words[0]
+    return argv[0].split(maxsplit=1)[0].partition("=")[0] if argv[0].strip() else argv[0]
 
 
-def run(words: Sequence[str]) -> str:
-    """Its standard output. That goes to a file, since a child that it leaves behind would keep a pipe open."""
-    name = f"`{program(words)}`"
+def run(argv: Sequence[str]) -> str:
+    """Runs a command and returns its output, through a file: a child left behind would keep a pipe open."""
+    name = f"`{program(argv)}`"
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         try:
             # With no terminal, sudo fails at once where it would ask for a password.
-            process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=out, stderr=err, start_new_session=True)
+            process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=out, stderr=err, start_new_session=True)
         except OSError as error:
             raise CommandFailed(f"{name} cannot be started ({error.strerror})") from None
         try:
@@ -79,13 +79,13 @@ def run(words: Sequence[str]) -> str:
             raise CommandFailed(f"{name} did not end within {TIMEOUT_S:g} s") from None
         output, complaint = (os.pread(file.fileno(), _MOST_BYTES, 0).decode(errors="replace") for file in (out, err))
     if code:
-        said = " ".join(hide_arguments(complaint.strip() or output, words).split())[-300:]
+        said = " ".join(hide_arguments(complaint.strip() or output, argv).split())[-300:]
         raise CommandFailed(f"{name} ended with code {code}" + (f" ({said})" if said else ""))
     return output
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    """sudo passes SIGTERM on to a command that we may not signal ourselves."""
+    """Ends a command, with SIGTERM first, which sudo passes on to one that we may not signal ourselves."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             os.killpg(process.pid, number)

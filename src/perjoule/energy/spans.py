@@ -9,7 +9,7 @@ from typing import NamedTuple, Sequence
 from perjoule.energy.channel import Channel
 from perjoule.energy.collector import Collector
 from perjoule.energy.journal import entries, windows_of
-from perjoule.energy.mirrors import without_mirrors
+from perjoule.energy.overlaps import without_mirrors
 from perjoule.energy.recording import Recording
 from perjoule.energy.totals import Total, add_up
 

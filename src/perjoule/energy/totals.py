@@ -47,15 +47,18 @@ class Total(NamedTuple):
 
 
 def add_up(recordings: Sequence[Recording], window: str | None = None, devices: int | None = None) -> Total:
-    """The total of a window, by default each recording's main one. `devices`: accelerators the run used."""
+    """Returns the total of a window, by default each recording's main one. `devices`: accelerators the run used."""
     entries, duplicates, reasons = _each_sensor_once(recordings, window)
-    kind = next((k for k in _KINDS if any(e.channel.kind == k and e.channel.counted for e in entries)), None)
+    kinds = {entry.channel.kind for entry in entries if entry.channel.counted}
+    kind = min(kinds, key=_KINDS.index, default=None)
     by_host: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         if entry.channel.counted and entry.channel.kind == kind:
             by_host[entry.host].append(entry)
     counted: list[Entry] = []
-    holes = [f"{r.host}: {text}" for r in recordings for text in r.missing]
+    holes: list[str] = []
+    for recording in recordings:
+        holes += [f"{recording.host}: {text}" for text in recording.missing]
     for on_host in by_host.values():
         kept, notes, unsure = without_overlaps(_outermost(on_host))
         counted += kept
@@ -80,11 +83,12 @@ def add_up(recordings: Sequence[Recording], window: str | None = None, devices: 
         else:
             reasons.append(shared_device(mismatch))
     reasons += map(shared_device, shared_hardware(recordings, entries, counted, devices))
-    if len({frozenset(e.channel.scope for e in counted_here) for counted_here in by_host.values()}) > 1:
+    if len({_scopes(on_host) for on_host in by_host.values()}) > 1:
         reasons.append(Reason(POOR, "the nodes' sensors cover different scopes"))
 
     reasons += [Reason(POOR, text) for text in holes]
-    reasons += [Reason(POOR, f"{r.host}: {text}") for r in recordings for text in r.doubts]
+    for recording in recordings:
+        reasons += [Reason(POOR, f"{recording.host}: {text}") for text in recording.doubts]
     reasons += _grouped(counted) + _errors(recordings)
     values = [entry.figure.joules for entry in counted if entry.figure.joules is not None]
     apart = [entry for entry in entries if id(entry) not in chosen]
@@ -92,8 +96,12 @@ def add_up(recordings: Sequence[Recording], window: str | None = None, devices: 
     return Total(sum(values) if values else None, complete, counted, apart, duplicates, list(dict.fromkeys(reasons)))
 
 
+def _scopes(entries: Sequence[Entry]) -> frozenset[str]:
+    return frozenset(entry.channel.scope for entry in entries)
+
+
 def _counts_devices(channel: Channel) -> bool:
-    """An MI300A's one sensor has the scope of a module."""
+    """Whether a channel is an accelerator's. An MI300A's one sensor has the scope of a module."""
     return channel.scope in _ACCELERATORS or channel.method == "rocm"
 
 
@@ -102,7 +110,7 @@ def _name(entry: Entry) -> str:
 
 
 def _each_sensor_once(recordings: Sequence[Recording], name: str | None) -> tuple[list[Entry], int, list[Reason]]:
-    """Of several readings of one sensor, keep the largest whole one: its window is the widest."""
+    """Keeps the largest whole one of several readings of one sensor, since its window is the widest."""
     kept: dict[tuple[str, ...], Entry] = {}
     reasons: list[Reason] = []
     duplicates = 0
@@ -141,7 +149,7 @@ def _outermost(entries: list[Entry]) -> list[Entry]:
 
 
 def _grouped(counted: list[Entry]) -> list[Reason]:
-    """The sensors' own reasons, each with the first few sensors that have it."""
+    """Returns the sensors' own reasons, each with the first few sensors that have it."""
     names: dict[Reason, list[str]] = defaultdict(list)
     for entry in counted:
         for reason in entry.figure.reasons:
@@ -154,7 +162,7 @@ def _grouped(counted: list[Entry]) -> list[Reason]:
 
 
 def _errors(recordings: Sequence[Recording]) -> list[Reason]:
-    """They explain, and lower no grade: what an error cost has a reason of its own."""
+    """Returns the sensors' errors as reasons that lower no grade: what an error cost has a reason of its own."""
     hosts: dict[str, dict[str, None]] = defaultdict(dict)
     for recording in recordings:
         for text in recording.errors:

@@ -17,12 +17,11 @@ from perjoule.core.workload import Measured
 from perjoule.energy.files import files_of
 from perjoule.energy.totals import Total
 from perjoule.results.counted import counted_notes, counted_status, suspension_section
-from perjoule.results.devices import device_metrics, device_watts
 from perjoule.results.energy import combined_table, energy_section, total_of
 from perjoule.results.fast_paths import FAST_PATH_LOST, fast_paths_section, lost_notes
 from perjoule.results.host_bound import HOST_BOUND, host_bound_note, host_figures
 from perjoule.results.hosts import group_status, hosts_of
-from perjoule.results.metrics import common_figures
+from perjoule.results.metrics import common_figures, device_metrics, device_watts
 from perjoule.results.sources import Loaded, load
 from perjoule.results.status import log_tail, run_status
 from perjoule.results.steadiness import Throughput, throughput_section
@@ -32,7 +31,7 @@ _NO_TIME_S = 0.002
 
 
 def combine_files(paths: Sequence[Path], output: Path, ranks: int | None, suffix_parts: int | None) -> dict[str, Any]:
-    """Energy files alone. Those of one run folder get that run's other figures too."""
+    """Combines energy files. Those of one run folder get that run's other figures too."""
     _refuse_overwrite(output)
     folders = {path.parent.resolve() for path in paths}
     folder = RunFolder(folders.pop())
@@ -150,15 +149,17 @@ def _watt_hours(totals: Sequence[Total]) -> float | None:
 
 
 def _phases_wh(loaded: Loaded, devices: int | None, phases_s: dict[str, float], phases: Sequence[str]) -> float | None:
-    """A phase with no steps in it is too short to have a sample."""
+    """Returns the energy of these phases together. One with no steps in it is too short to have a sample."""
     return _watt_hours([total_of(loaded, name, devices) for name in phases if phases_s.get(name, 0) > _NO_TIME_S])
 
 
 def _energy_files(folder: RunFolder, records: Sequence[dict[str, Any]]) -> list[Path]:
-    """Those that the ranks name, and the journals of ranks that left no record."""
-    named = [folder.path / record["energy_file"] for record in records if "energy_file" in record]
-    unnamed = [files.energy for path in folder.path.glob("*.journal.jsonl") for files in [files_of(path)] if files]
-    return list(dict.fromkeys([*named, *unnamed]))
+    """Returns the files that the ranks name, and those of ranks that left a journal and no record."""
+    paths = [folder.path / record["energy_file"] for record in records if "energy_file" in record]
+    for journal in folder.path.glob("*.journal.jsonl"):
+        if files := files_of(journal):
+            paths.append(files.energy)
+    return list(dict.fromkeys(paths))
 
 
 def _window_notes(lead: dict[str, Any]) -> list[str]:
@@ -172,7 +173,7 @@ def _window_notes(lead: dict[str, Any]) -> list[str]:
 
 
 def _refuse_overwrite(output: Path) -> None:
-    """An earlier combined table can be made again, so it alone may be replaced."""
+    """Refuses to replace anything but an earlier combined table, which can be made again."""
     if output.is_dir():
         raise InputError(f"--output {output} is a folder. Give a file name, such as combined_energy.csv.")
     if output.exists() and output.stat().st_size:

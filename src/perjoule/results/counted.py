@@ -16,7 +16,7 @@ _CLOCKS_S = 60.0  # by which the clocks of two nodes may differ
 
 
 def counted_window(records: Sequence[dict[str, Any]]) -> tuple[float, float, float]:
-    """The work of all ranks, the seconds of the longest window, and those for which a device was measured."""
+    """Returns the work of all ranks, the seconds of the longest window, and those for which a device was measured."""
     by_device: dict[tuple[str, Any], float] = {}
     for record in records:
         for device in record["accelerators"] or [record["rank"]]:
@@ -26,7 +26,7 @@ def counted_window(records: Sequence[dict[str, Any]]) -> tuple[float, float, flo
 
 
 def counted_status(records: Sequence[dict[str, Any]], status: str, log: str) -> tuple[str, str] | None:
-    """Where the ranks' own statuses do not tell all."""
+    """Returns another status and its reason, where the ranks' own statuses do not tell all."""
     if status == FAILED and (said := SAYS_OUT_OF_MEMORY.search(log)):
         return OOM, f"the command failed, and its log says: {said[0]}"
     problem = _problem(records) if status == OK else None
@@ -54,7 +54,10 @@ def suspension_section(windows: Sequence[dict[str, Any]]) -> dict[str, Any] | No
 
 
 def counted_notes(records: Sequence[dict[str, Any]]) -> list[str]:
-    notes = list(dict.fromkeys(note for record in records for note in record.get("notes", ())))
+    notes: list[str] = []
+    for record in records:
+        notes += [note for note in record.get("notes", ()) if note not in notes]
+    notes = list(dict.fromkeys(notes))
     seconds = [record["window"]["seconds"] for record in records if "work" in record.get("window", ())]
     if seconds and max(seconds) - min(seconds) > max(_UNEVEN * max(seconds), _LEAST_S):
         notes.append(

@@ -17,13 +17,15 @@ def _watt_hours(joules: float | None) -> float | None:
 
 def total_of(loaded: Loaded, window: str | None = None, devices: int | None = None) -> Total:
     total = add_up(loaded.recordings, window, devices)
-    holes = [f"no energy file for rank {ranges(loaded.missing_ranks)}"] * bool(loaded.missing_ranks) + loaded.holes
+    holes = list(loaded.holes)
+    if loaded.missing_ranks:
+        holes.insert(0, f"no energy file for rank {ranges(loaded.missing_ranks)}")
     reasons = [*(Reason(POOR, hole) for hole in holes), *total.reasons]
     return total._replace(complete=total.complete and not holes, reasons=reasons)
 
 
 def ranges(numbers: Iterable[int]) -> str:
-    """`2, 5-7`."""
+    """Writes ascending numbers as `2, 5-7`."""
     runs: list[list[int]] = []
     for number in numbers:
         if runs and number == runs[-1][1] + 1:
@@ -73,8 +75,13 @@ def energy_section(loaded: Loaded, total: Total) -> dict[str, Any]:
             f"{total.duplicates} readings repeat a sensor, going by {keyed}: "
             "the largest was kept and its duplicates are blank"
         )
+    names: dict[str, None] = {}
+    not_read: set[str] = set()
+    for recording in loaded.recordings:
+        names.update(dict.fromkeys(recording.windows))
+        not_read.update(recording.unused)
     phases = {}
-    for name in dict.fromkeys(name for recording in loaded.recordings for name in recording.windows):
+    for name in names:
         phase = total_of(loaded, name)
         phases[name] = {
             "energy_wh": _watt_hours(phase.joules),
@@ -94,12 +101,12 @@ def energy_section(loaded: Loaded, total: Total) -> dict[str, Any]:
         "by_node_wh": _sums((entry.host, entry) for entry in total.counted),
         "by_phase": phases,
         "sensors": [_sensor(e, True) for e in total.counted] + [_sensor(e, False) for e in total.apart],
-        "sensors_not_read": sorted({text for recording in loaded.recordings for text in recording.unused}),
+        "sensors_not_read": sorted(not_read),
     }
 
 
 def combined_table(loaded: Loaded, total: Total) -> str:
-    """A row per rank and a column per channel, in Wh. Its cells add up to the total."""
+    """Returns a row per rank and a column per channel, in Wh. Its cells add up to the total."""
     cells = {(entry.source, entry.channel.name): _watt_hours(entry.figure.joules) for entry in total.counted}
     # Every rank has its own estimate, and a column for each would make the table grow as ranks squared.
     column_of = {name: "estimate:0" if name.startswith("estimate:") else name for _, name in cells}

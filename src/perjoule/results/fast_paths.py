@@ -8,12 +8,15 @@ FAST_PATH_LOST = "fast_path_lost"
 
 
 def fast_paths_section(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """Ranks wait for each other, so a path that one of them lost is lost. Older records name none."""
+    """Returns the paths that ran and those that any rank lost, since the others wait for it. Old records name none."""
     known = [record for record in records if "fast_paths" in record]
     if not known:
         return {}
-    lost = {code: why for record in reversed(known) for code, why in record["fast_paths_lost"].items()}
-    on = {code for record in known for code in record["fast_paths"]}
+    lost: dict[str, str] = {}
+    on: set[str] = set()
+    for record in reversed(known):
+        lost.update(record["fast_paths_lost"])
+        on.update(record["fast_paths"])
     return {"fast_paths": sorted(on - set(lost)), "fast_paths_lost": lost}
 
 

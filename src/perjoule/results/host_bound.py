@@ -17,30 +17,31 @@ _LEAST_S = 5.0  # the sensor looks back by up to a second, and so into the warm-
 
 
 def _busy(total: Total) -> list[float]:
-    """Of each GPU. A superchip's may be listed apart, with its module counted."""
-    gpus = (
-        entry
-        for entry in (*total.apart, *total.counted)
-        if entry.channel.scope == "gpu" or entry.channel.method == "rocm"
-    )
-    known = {(gpu.host, gpu.channel.device): gpu.figure.busy_percent for gpu in gpus}
+    """Returns how busy each GPU was, if all say. A superchip's may be listed apart, with its module counted."""
+    known = {}
+    for entry in (*total.apart, *total.counted):
+        if entry.channel.scope == "gpu" or entry.channel.method == "rocm":
+            known[entry.host, entry.channel.device] = entry.figure.busy_percent
     return [] if None in known.values() else [share for share in known.values() if share is not None]
 
 
 def host_figures(records: Sequence[dict[str, Any]], total: Total) -> dict[str, float]:
-    """Those that are known. All ranks wait for the slowest host."""
-    busy, queue = _busy(total), [record["window"].get("queue_s") for record in records]
-    return {
-        **({"device_busy_percent": fmean(busy)} if busy else {}),
-        **({} if None in queue else {"host_queue_s": max(queue)}),
-    }
+    """Returns how busy the devices were and the slowest host's time to queue a step, as far as they are known."""
+    figures = {}
+    if busy := _busy(total):
+        figures["device_busy_percent"] = fmean(busy)
+    queue_s = [record["window"].get("queue_s") for record in records]
+    if None not in queue_s:
+        figures["host_queue_s"] = max(queue_s)
+    return figures
 
 
 def host_bound_note(
     spec: Spec, figures: dict[str, Any], total: Total, throughput: Throughput, replayed: bool
 ) -> str | None:
-    """The least busy GPU decides, since the others count as busy while they wait for it in an exchange.
+    """Says that the run measured its host, if it did.
 
+    The least busy GPU decides, since the others count as busy while they wait for it in an exchange.
     `replayed`: the run had CUDA graphs.
     """
     busy, queue_s = min(_busy(total), default=100.0), figures.get("host_queue_s")

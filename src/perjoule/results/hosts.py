@@ -13,7 +13,7 @@ def allocated(folder: RunFolder) -> list[str]:
 
 
 def hosts_of(folder: RunFolder, job: dict[str, Any], records: Sequence[dict[str, Any]], status: str) -> list[str]:
-    """A node that only fills up another's group has a group of its own, and is not untested for this one."""
+    """Returns a run's nodes. One that only fills up the group has a group of its own, and is not untested by this."""
     group = job.get("group")
     if group:
         return [host for host in group["hosts"] if status != UNTESTED or host not in group["borrowed"]]
@@ -29,7 +29,7 @@ def forgotten(folder: RunFolder) -> bool:
 
 
 def never_ran(folder: RunFolder) -> str | None:
-    """Why a job that has ended did not begin on its nodes, if it is not their own failure."""
+    """Returns why a job that has ended did not begin on its nodes, if it is not their own failure."""
     kind, _, detail = (folder.ending.read_text().strip() if folder.ending.exists() else "").partition(" ")
     if kind == UNTESTED:
         return detail
@@ -43,7 +43,7 @@ def never_ran(folder: RunFolder) -> str | None:
 
 
 def group_status(folder: RunFolder, job: dict[str, Any]) -> tuple[str, str] | None:
-    """The status and reason that take the place of the ranks', where the job did not run on the nodes it should."""
+    """Returns the status and reason that replace the ranks', where the job did not run on the nodes it should."""
     if "group" not in job:
         return (FAILED, f"{never_ran(folder)}. `perjoule run --resume` repeats it.") if forgotten(folder) else None
     given, asked = allocated(folder), job["group"]["hosts"]

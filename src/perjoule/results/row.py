@@ -10,12 +10,12 @@ from perjoule.core.tables import csv_cell
 
 
 def lines(values: dict[str, Any]) -> str:
-    """What is unknown gets no line, and so a blank cell. Text is quoted as a CSV cell."""
+    """Writes a line for each value, with text quoted as a CSV cell. What is unknown gets none, and so a blank cell."""
     return "".join(f"{name}: {_cell(value)}\n" for name, value in values.items() if value not in (None, ""))
 
 
 def place_and_date(hosts: Sequence[str], date: str | None) -> dict[str, Any]:
-    """The last two cells of every table."""
+    """Returns the last two cells of every table."""
     return {"run_hosts": compress(hosts), "run_date": date}
 
 

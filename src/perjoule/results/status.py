@@ -21,7 +21,7 @@ def log_tail(path: Path, start: int = 0) -> str:
 
 
 def unmasked_tail(path: Path, start: int = 0) -> str:
-    """For a watcher that looks often and quotes nothing. Masking would take time from the job."""
+    """Returns a log's end for a watcher that quotes nothing, since masking would take time from the job."""
     try:
         with path.open("rb") as stream:
             stream.seek(max(start, path.stat().st_size - _LOG_TAIL_BYTES))
@@ -31,7 +31,7 @@ def unmasked_tail(path: Path, start: int = 0) -> str:
 
 
 def run_status(records: Sequence[dict[str, Any]], ranks: int, marker: str, log: str) -> tuple[str, str | None]:
-    """The status and its reason. When one rank fails the others fail after it, so causes come first."""
+    """Returns the status and its reason. When one rank fails the others fail after it, so causes come first."""
     statuses = {record["status"] for record in records}
     if len(records) == ranks and statuses in ({OK}, {COMPILED}):
         return statuses.pop(), None

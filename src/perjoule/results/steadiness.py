@@ -32,7 +32,7 @@ class Throughput(NamedTuple):
 
     @classmethod
     def of(cls, section: dict[str, Any] | None) -> Throughput:
-        """From the `throughput` of result.json, or of a journal's entry."""
+        """Reads the `throughput` of result.json, or of a journal's entry."""
         if not section:
             return cls()
         if section["quality"] not in GRADES:
@@ -57,7 +57,7 @@ def worst(throughputs: Sequence[Throughput]) -> Throughput:
 
 
 def step_figures(window: dict[str, Any]) -> dict[str, float]:
-    """The spread is the interquartile range."""
+    """Returns the median step, the interquartile range and the slowest step."""
     times = window.get("step_s")
     if not times:
         return {}
@@ -66,7 +66,7 @@ def step_figures(window: dict[str, Any]) -> dict[str, float]:
 
 
 def throughput_section(windows: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
-    """From every rank's record of the window. Ranks wait for each other at each step, so rank 0's times serve."""
+    """Grades a window from every rank's record of it. Ranks wait for each other, so rank 0's step times serve."""
     lead = windows[0]
     if not lead.get("step_s"):
         return None
@@ -74,7 +74,9 @@ def throughput_section(windows: Sequence[dict[str, Any]]) -> dict[str, Any] | No
     lost_in_search, _ = _stalls(times[:searched], unevenness * _LIMITS_SLOW_BY)
     lost, usual = _stalls(times[searched:], unevenness)
     reasons = _stall_reasons(lost_in_search + lost, times)
-    stopped_in = {phase for window in windows for phase in window["stopped_in"]}
+    stopped_in: set[str] = set()
+    for window in windows:
+        stopped_in.update(window["stopped_in"])
     if reasons or max(times) < _STALL_FAIR * sum(times):  # the steps show how long it was, or that it was brief
         stopped_in.discard("steady")
     for phase in sorted(stopped_in):
@@ -84,7 +86,8 @@ def throughput_section(windows: Sequence[dict[str, Any]]) -> dict[str, Any] | No
     reasons += _drift_reasons(usual, unevenness)
     graphs = max(window["compilations"] for window in windows)
     if graphs:
-        text = f"compilation: {graphs} graph{'s' * (graphs > 1)} compiled inside the window (raise warmup_steps)"
+        noun = "graphs" if graphs > 1 else "graph"
+        text = f"compilation: {graphs} {noun} compiled inside the window (raise warmup_steps)"
         reasons.append(Disturbance(COMPILATION, POOR, text))
     reasons += _allocator_reasons(max(window.get("allocator_retries", 0) for window in windows), len(times))
     quality = worst_grade(reason.grade for reason in reasons)
@@ -92,7 +95,7 @@ def throughput_section(windows: Sequence[dict[str, Any]]) -> dict[str, Any] | No
 
 
 def _allocator_reasons(retries: int, steps: int) -> list[Disturbance]:
-    """Retries in every step slow them all alike, so the step times cannot show them."""
+    """Grades the allocator's retries. Those in every step slow all alike, so the step times cannot show them."""
     if not retries:
         return []
     text = (
@@ -103,7 +106,7 @@ def _allocator_reasons(retries: int, steps: int) -> list[Disturbance]:
 
 
 def _stalls(times: Sequence[float], unevenness: float) -> tuple[float, list[float]]:
-    """The seconds lost in steps that stand out, and the other steps.
+    """Returns the seconds lost in steps that stand out, and the other steps.
 
     A step may have `unevenness` times the work of a light one. The quartile serves where half the steps stalled.
     """
@@ -128,7 +131,7 @@ def _stall_reasons(lost_s: float, times: Sequence[float]) -> list[Disturbance]:
 
 
 def _drift_reasons(times: Sequence[float], unevenness: float) -> list[Disturbance]:
-    """The slowest third against the fastest. Steps of uneven work need more of them to tell drift from chance."""
+    """Compares the slowest third with the fastest. Uneven steps must be more, to tell drift from chance."""
     count = len(times) // 3
     if count < (2 if unevenness == 1 else 10):
         return []

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from perjoule.core.platforms import Platform
 from perjoule.energy.channel import Target
-from perjoule.energy.processes import threads_per_core
 from perjoule.energy.sensors import sensor_class
+from perjoule.energy.sharing import threads_per_core
 
 _SLURM_CONFIGURATIONS = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
 

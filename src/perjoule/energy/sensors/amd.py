@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any, Callable
 
 from perjoule.energy.channel import BUSY_SHIFT, SHARED, Channel, Reading, SensorAbsent, Target
-from perjoule.energy.questions import Questions, SlowQuestions
+from perjoule.energy.driver_calls import DriverCalls, SlowCalls
 from perjoule.energy.sensors.amd_cards import Cards, busy_percent, caps_w, is_lacking, joules, users, watts
 from perjoule.energy.sensors.visible import unidentified
 from perjoule.energy.sharing import has_strangers, node_is_shared
@@ -15,8 +15,8 @@ from perjoule.energy.sharing import has_strangers, node_is_shared
 
 class AmdSensor:
     def __init__(self, target: Target) -> None:
-        self._target, self._questions = target, Questions(target.remark, is_lacking)
-        self.cards = Cards(self._questions)
+        self._target, self._calls = target, DriverCalls(target.on_event, is_lacking)
+        self.cards = Cards(self._calls)
         self.devices = self.cards.chosen(target.devices)
         self.doubts = self.cards.doubts
         ours = [card for card in self.cards.all if set(card).intersection(self.devices)]
@@ -26,14 +26,14 @@ class AmdSensor:
         self.channels = [self._channel(card) for card in ours]
         self._shares_cpus = [channel.scope == "module" and node_is_shared() for channel in self.channels]
         self._has_strangers = [False] * len(ours)
-        self._users = SlowQuestions(self._questions, "the GPU's other users", self._renew_users)
+        self._users = SlowCalls(self._calls, "the GPU's other users", self._renew_users)
 
     def _channel(self, card: list[int]) -> Channel:
         cards, at = self.cards, card[0]
         model, two_dies = cards.model(at), cards.has_two_dies(at)  # a device cgroup may hide one of them
         if two_dies and not cards.has_sensor(at):
             self.doubts.append(f"GPU {at} has no sensor: it is on the card's other die, which this job cannot see")
-        caps = self._questions.ask("the power limit", lambda: caps_w(cards.handles[at]), optional=True) or (0, 0, 0)
+        caps = self._calls.ask("the power limit", lambda: caps_w(cards.handles[at]), optional=True) or (0, 0, 0)
         facts = {"model": model, "enforced_limit_w": caps[0], "max_limit_w": caps[2]}
         covers = 2 if two_dies else len(card)
         return Channel(
@@ -47,9 +47,9 @@ class AmdSensor:
         )
 
     def _of_devices(self, about: str, read: Callable[[Any], Any], card: list[int]) -> list[Any]:
-        """The answers of those of a card's devices that give one."""
+        """Returns the answers of those of a card's devices that give one."""
         handles = (self.cards.handles[at] for at in card)
-        answers = [self._questions.ask(about, partial(read, handle), optional=True) for handle in handles]
+        answers = [self._calls.ask(about, partial(read, handle), optional=True) for handle in handles]
         return [answer for answer in answers if answer is not None]
 
     def _renew_users(self) -> None:
@@ -59,15 +59,15 @@ class AmdSensor:
 
     def _reading(self, card: list[int], shared: bool) -> Reading:
         handle, state = self.cards.handles[card[0]], SHARED if shared else 0
-        power = self._questions.ask("the power", lambda: watts(handle))
-        counter = self._questions.ask("the energy counter", lambda: joules(handle), optional=True)
+        power = self._calls.ask("the power", lambda: watts(handle))
+        counter = self._calls.ask("the energy counter", lambda: joules(handle), optional=True)
         if busy := self._of_devices("the busy time", busy_percent, card):
             state |= round(fmean(busy)) + 1 << BUSY_SHIFT
         return power, counter, state
 
     def read(self) -> list[Reading]:
         self._users.watch()
-        return [
-            self._reading(card, shares_cpus or strangers)
-            for card, shares_cpus, strangers in zip(self._ours, self._shares_cpus, self._has_strangers)
-        ]
+        readings = []
+        for card, shares_cpus, strangers in zip(self._ours, self._shares_cpus, self._has_strangers):
+            readings.append(self._reading(card, shares_cpus or strangers))
+        return readings

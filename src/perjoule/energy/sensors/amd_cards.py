@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 import sys
 from typing import Any, Callable, Sequence
 
 from perjoule.energy.channel import SensorAbsent
-from perjoule.energy.questions import Questions
+from perjoule.energy.driver_calls import DriverCalls
 from perjoule.energy.sensors.visible import visible_positions
 
 try:
@@ -68,7 +69,7 @@ def busy_percent(handle: Any) -> int | None:
 
 
 def users(handle: Any) -> set[int]:
-    """The processes that hold memory on a device. The list can also have those that only opened the driver."""
+    """Returns the processes that hold memory on a device. The list can also have those that only opened the driver."""
     pids = set()
     for process in amdsmi.amdsmi_get_gpu_process_list(handle):
         if not isinstance(process, dict):  # release 6.0 lists handles
@@ -79,7 +80,7 @@ def users(handle: Any) -> set[int]:
 
 
 def limit_syntax() -> str:
-    """What follows `amd-smi set -o`. ROCm 7.2 wants the limit's type first, and later releases last."""
+    """Returns what follows `amd-smi set -o`. ROCm 7.2 wants the limit's type first, and later releases last."""
     version = amdsmi.amdsmi_get_lib_version()
     number = (version["major"], version["minor"], version["release"])
     if number < (26, 2, 1):  # the library of ROCm 7.2.0
@@ -88,7 +89,7 @@ def limit_syntax() -> str:
 
 
 def caps_w(handle: Any) -> tuple[float, float, float]:
-    """The power limit, and the lowest and highest that can be set; 0 if unknown. Release 6.0 gives W, others µW."""
+    """Returns the power limit, the lowest and the highest, or 0. Release 6.0 gives them in W, and others in µW."""
     info = amdsmi.amdsmi_get_power_cap_info(handle)
     caps = [float(info[f"{which}power_cap"]) for which in ("", "min_", "max_")]
     now, lowest, highest = (cap / 1e6 if cap > 1e5 else cap for cap in caps)
@@ -96,13 +97,13 @@ def caps_w(handle: Any) -> tuple[float, float, float]:
 
 
 def _id_number(text: object) -> int:
-    """A serial number or a `hip_uuid` as a number, and 0 if there is none."""
+    """Returns a serial number or a `hip_uuid` as a number, and 0 if there is none."""
     digits = re.fullmatch("(?:GPU-)?(?:0x)?([0-9a-fA-F]+)", str(text))
     return int(digits[1], 16) if digits and int(digits[1], 16) != _NO_SERIAL else 0
 
 
 def _id_in(uuid: str) -> int | None:
-    """HIP's UUID is the device's unique id in 16 hexadecimal digits, as text. 0: it has none. None: not HIP's UUID."""
+    """Returns the unique id that HIP's UUID spells in 16 hexadecimal digits. 0: it has none. None: not HIP's UUID."""
     with contextlib.suppress(ValueError):
         text = bytes.fromhex(uuid.replace("-", "")).rstrip(b"\0").decode("ascii")
         return 0 if re.fullmatch("X*", text) else int(text, 16)
@@ -112,25 +113,25 @@ def _id_in(uuid: str) -> int | None:
 class Cards:
     """A device is its position in amdsmi's list. A card is the devices behind one sensor."""
 
-    def __init__(self, questions: Questions) -> None:
+    def __init__(self, calls: DriverCalls) -> None:
         self.doubts: list[str] = []
-        self._questions = questions
+        self._calls = calls
         try:
             amdsmi.amdsmi_init()
         except amdsmi.AmdSmiException as error:
             raise SensorAbsent(f"no AMD GPU driver ({' '.join(str(error).split())})") from error
         self.handles = amdsmi.amdsmi_get_processor_handles()
-        self._asics = [self._ask("the model", "amdsmi_get_gpu_asic_info", at) or {} for at in range(len(self.handles))]
-        self._hip = [  # not before ROCm 6.4
-            self._ask("HIP's numbering", "amdsmi_get_gpu_enumeration_info", at) or {} for at in range(len(self.handles))
-        ]
+        devices = range(len(self.handles))
+        self._asics = [self._ask("the model", "amdsmi_get_gpu_asic_info", at) or {} for at in devices]
+        # Not before ROCm 6.4.
+        self._hip = [self._ask("HIP's numbering", "amdsmi_get_gpu_enumeration_info", at) or {} for at in devices]
         self.all = self._grouped()
 
     def _ask(self, about: str, function: str, at: int) -> Any:
-        return self._questions.ask(about, lambda: getattr(amdsmi, function)(self.handles[at]), optional=True)
+        return self._calls.ask(about, lambda: getattr(amdsmi, function)(self.handles[at]), optional=True)
 
     def model(self, at: int) -> str | None:
-        """The id is a number in amdsmi 6.0, and hexadecimal text later."""
+        """Names a device's model by its PCI id, which is a number in amdsmi 6.0 and hexadecimal text later."""
         asic = self._asics[at]
         number = str(asic.get("device_id"))
         known = _MODELS.get(int(number, 0)) if number[:1].isdigit() else None
@@ -141,27 +142,27 @@ class Cards:
         return None if model is None else "MI250" in model
 
     def _serial(self, at: int) -> int | None:
-        """0 if the GPU has none, and None if it was not told."""
+        """Returns the serial number: 0 if the GPU has none, and None if it was not told."""
         return _id_number(self._asics[at].get("asic_serial")) if self._asics[at] else None
 
     def _hip_id(self, at: int) -> int:
-        """The id in HIP's UUID. Newer drivers give each partition one of its own, which is not the serial number."""
+        """Returns the id in HIP's UUID. Newer drivers give each partition its own, which is not the serial number."""
         return _id_number(self._hip[at].get("hip_uuid")) or self._serial(at) or 0
 
     def identity(self, at: int) -> str | None:
-        """amd-smi takes either. The UUID is made of the serial number, so GPUs without one all have the same."""
+        """Returns the UUID, or the PCI address of a GPU without a serial number, since those all have one UUID."""
         function = "amdsmi_get_gpu_device_bdf" if self._serial(at) == 0 else "amdsmi_get_gpu_device_uuid"
-        return self._questions.ask("the UUID", lambda: str(getattr(amdsmi, function)(self.handles[at])))
+        return self._calls.ask("the UUID", lambda: str(getattr(amdsmi, function)(self.handles[at])))
 
     def _gives(self, read: Callable[[Any], float], at: int) -> bool:
-        """A device with no sensor says 0, no value or "unsupported"."""
-        return bool(Questions(lambda remark: None).ask("", lambda: read(self.handles[at])))
+        """Whether a device gives a reading. One with no sensor says 0, no value or "unsupported"."""
+        return bool(DriverCalls(lambda event: None).ask("", lambda: read(self.handles[at])))
 
     def has_sensor(self, at: int) -> bool:
         return self._gives(watts, at) or self._gives(joules, at)
 
     def _grouped(self) -> list[list[int]]:
-        """The first device reports for all: an MI250's even die, or an MI300's partition 0."""
+        """Groups the devices into cards. The first reports for all: an MI250's even die, or an MI300's partition 0."""
         cards: list[list[int]] = []
         partitioned = False
         for at in range(len(self.handles)):
@@ -180,7 +181,7 @@ class Cards:
         return next(card for card in self.all if at in card)
 
     def _visible(self) -> tuple[list[int], bool]:
-        """In HIP's order, and whether they are sure to be the ones that HIP shows."""
+        """Returns the visible devices in HIP's order, and whether they are sure to be the ones that HIP shows."""
         order = list(range(len(self.handles)))
         numbered = all(isinstance(entry.get("hip_id"), int) for entry in self._hip)
         uuids = [f"GPU-{self._hip_id(at):016x}" for at in order]
@@ -189,15 +190,16 @@ class Cards:
         env = os.environ
         # HIP's variable, or else CUDA's, selects among what ROCr's left.
         for setting in env.get("ROCR_VISIBLE_DEVICES"), env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES")):
-            order = [order[position] for position in visible_positions(setting, [uuids[at] for at in order])]
+            positions = visible_positions(setting, [uuids[at] for at in order])
+            order = [order[position] for position in positions]
         return order, numbered or len(order) in (0, len(self.handles))
 
     def chosen(self, ids: Sequence[str] | None) -> list[int]:
-        """The devices with these ids, which are torch's or `identity`'s. Without ids, all that are visible."""
+        """Returns the devices with these ids, which are torch's or `identity`'s. Without ids, all that are visible."""
         visible, sure = self._visible()
         named = [self._named(one, visible) for one in ids or ()]
         if named and all(named):
-            return list(dict.fromkeys(at for devices in named for at in devices))
+            return list(dict.fromkeys(itertools.chain(*named)))
         if any(_id_in(one) is None for one in ids or ()):
             return []  # another vendor's
         if not sure:
@@ -207,7 +209,7 @@ class Cards:
         return visible
 
     def _named(self, one: str, visible: Sequence[int]) -> list[int]:
-        """Partitions of one GPU can have one serial number, and then the environment tells them apart."""
+        """Returns the devices with an id. Where partitions have one serial number, the environment tells them apart."""
         number, devices = _id_in(one), range(len(self.handles))
         if number is None:
             found = next((card for card in self.all if self.identity(card[0]) == one), [])

@@ -13,7 +13,7 @@ from typing import Sequence
 from perjoule.core.secrets import hide_arguments
 from perjoule.energy import site_commands
 from perjoule.energy.channel import NO_READING, SHARED, Channel, Reading, SensorAbsent, Target
-from perjoule.energy.questions import Questions
+from perjoule.energy.driver_calls import DriverCalls
 from perjoule.energy.sharing import node_is_shared
 
 EVERY_S = 1.0  # a BMC has no newer value, and each call is a process and a line in sudo's log
@@ -26,7 +26,7 @@ _UNITS = {"kw": 1000.0, "mw": 0.001}
 
 
 def watts_in(output: str, argv: Sequence[str] = ()) -> float:
-    """From ipmitool's or FreeIPMI's report, or from a number alone."""
+    """Reads the power from ipmitool's or FreeIPMI's report, or from a number alone."""
     if _METER_OFF.search(output):
         raise ValueError("the BMC says that its power reading is off")
     found = _LABELLED.findall(output) or re.findall(rf"\A\s*{_QUANTITY}\s*\Z", output, re.I)
@@ -42,14 +42,15 @@ class CommandSensor:
 
     def __init__(self, target: Target) -> None:
         variable = site_commands.NODE_POWER
-        self._words = site_commands.split(target.argument or os.environ.get(variable, ""), variable)
-        if not self._words:
+        self._argv = site_commands.split(target.argument or os.environ.get(variable, ""), variable)
+        if not self._argv:
             raise SensorAbsent(f"no command for the node's power: set node_power_command in the site, or {variable}")
-        if not shutil.which(self._words[0]):
-            raise FileNotFoundError(f"{site_commands.program(self._words)} is not a program that can be run here")
+        if not shutil.which(self._argv[0]):
+            raise FileNotFoundError(f"{site_commands.program(self._argv)} is not a program that can be run here")
         self.doubts: list[str] = []
         self.channels = [Channel("command:node", "node", "node")]
-        self._questions, self._state = Questions(target.remark), SHARED * node_is_shared()
+        self._calls = DriverCalls(target.on_event)
+        self._state = SHARED if node_is_shared() else 0
         self._answer: tuple[float, float | None] = (-math.inf, None)
         self._asked = threading.Event()
         if target.owns_node:
@@ -57,12 +58,12 @@ class CommandSensor:
             self._asked.wait(FRESH_S)  # so that the first window does not begin unmeasured
 
     def _ask(self) -> float:
-        return watts_in(site_commands.run(self._words), self._words)
+        return watts_in(site_commands.run(self._argv), self._argv)
 
     def _keep_asking(self) -> None:
         while True:
             began = time.monotonic()
-            watts = self._questions.ask("the node's power", self._ask)
+            watts = self._calls.ask("the node's power", self._ask)
             self._answer = (time.monotonic(), watts)
             self._asked.set()
             time.sleep(max(0.0, began + EVERY_S - time.monotonic()))
@@ -70,6 +71,6 @@ class CommandSensor:
     def read(self) -> list[Reading]:
         moment, watts = self._answer
         if time.monotonic() - moment > FRESH_S:
-            self._questions.failed("the node's power in time", f"the command took over {FRESH_S:g} s")
+            self._calls.failed("the node's power in time", f"the command took over {FRESH_S:g} s")
             return [NO_READING]
         return [(watts, None, self._state)]

@@ -18,7 +18,7 @@ class CraySensor:
     def __init__(self, target: Target) -> None:
         self.doubts: list[str] = []
         self.channels: list[Channel] = []
-        self._files = Files(target.remark)
+        self._files = Files(target.on_event)
         self._pairs: list[tuple[Path, Path]] = []
         self._root = Path(target.argument or "/sys/cray/pm_counters")
         if not (self._root / "energy").exists():
@@ -32,7 +32,7 @@ class CraySensor:
                 name = part or "node"
                 self.channels.append(Channel(f"pm_counters:{name}", name, scope, counted=not part, tick_s=0.1))
                 self._pairs.append((self._root / f"{prefix}power", counter))
-        self._state = SHARED * node_is_shared(gpus=sum(channel.scope == "gpu" for channel in self.channels))
+        self._state = SHARED if node_is_shared(gpus=sum(channel.scope == "gpu" for channel in self.channels)) else 0
 
     def read(self) -> list[Reading]:
         number, freshness = self._files.number, self._root / "freshness"

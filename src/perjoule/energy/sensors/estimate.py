@@ -5,11 +5,16 @@ from __future__ import annotations
 import time
 
 from perjoule.core.accelerators import watts_per_core
-from perjoule.core.processes import family
+from perjoule.core.processes import TICKS_PER_S, family, stat_fields
 from perjoule.energy.channel import ESTIMATED, Channel, Reading, Target
-from perjoule.energy.processes import cpu_seconds
 
 _RESCAN_S = 1.0
+
+
+def cpu_seconds(pid: int) -> float:
+    """Returns the user and system time, with that of the children it has waited for."""
+    fields = stat_fields(pid)
+    return sum(map(int, fields[11:15])) / TICKS_PER_S if fields else 0.0
 
 
 class EstimateSensor:

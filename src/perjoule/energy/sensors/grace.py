@@ -15,7 +15,7 @@ _LABEL, _POWER = "power1_oem_info", "power1_average"
 class GraceSensor:
     def __init__(self, target: Target) -> None:
         self.doubts: list[str] = []
-        self._files = Files(target.remark)
+        self._files = Files(target.on_event)
         root = Path(target.argument or "/sys/class/hwmon")
         meters: dict[str, tuple[Channel, Path]] = {}
         # Linux moved the files up from device/ in 2025. A meter that shows in both places counts once.
@@ -33,7 +33,7 @@ class GraceSensor:
         modules = {channel.device for channel in self.channels if channel.scope == "module"}
         if modules and any(channel.device not in modules for channel in self.channels):
             self.doubts.append("a socket has no module meter, so it is not in the figure")
-        self._state = SHARED * node_is_shared(gpus=len(modules))
+        self._state = SHARED if node_is_shared(gpus=len(modules)) else 0
 
     def read(self) -> list[Reading]:
         return [(self._files.number(path, 1e6), None, self._state) for path in self._meters]

@@ -6,7 +6,7 @@ import re
 
 from perjoule.core.processes import descends_from
 from perjoule.energy.channel import NO_READING, SHARED, Channel, Reading, SensorAbsent, Target
-from perjoule.energy.questions import Questions
+from perjoule.energy.driver_calls import DriverCalls
 
 try:
     import gcipuinfo
@@ -19,23 +19,19 @@ _WATTS = re.compile(r"\s*(\d+(?:\.\d*)?)\s*W\s*")
 class GraphcoreSensor:
     def __init__(self, target: Target) -> None:
         self.doubts: list[str] = []
-        self._pid, self._questions = target.pid, Questions(target.remark)
+        self._pid, self._calls = target.pid, DriverCalls(target.on_event)
         self._inventory = gcipuinfo.gcipuinfo()
         self._inventory.setUpdateMode(True)  # or every value stays as it was at construction
         devices = self._devices()
         if not devices:
             raise SensorAbsent("gcipuinfo lists no IPU")
         self._ids = list(devices)
-        self.channels = [
-            Channel(
-                f"gc:{number}",
-                f"{device.get('board serial number', 'ipu')}/{device.get('board ipu index', '')}/{number}",
-                "ipu",
-                # Nobody knows before attachment which IPUs of the partition the program will get.
-                facts={"model": device.get("board type"), "only_if_read": True},
-            )
-            for number, device in devices.items()
-        ]
+        self.channels = []
+        for number, device in devices.items():
+            identity = f"{device.get('board serial number', 'ipu')}/{device.get('board ipu index', '')}/{number}"
+            # Nobody knows before attachment which IPUs of the partition the program will get.
+            facts = {"model": device.get("board type"), "only_if_read": True}
+            self.channels.append(Channel(f"gc:{number}", identity, "ipu", facts=facts))
 
     def _devices(self) -> dict[str, dict[str, str]]:
         listed = [dict(device) for device in self._inventory.getDevices()]
@@ -55,6 +51,7 @@ class GraphcoreSensor:
             # Where none can be placed as ours, all are read, and none is known to be the job's.
             match = _WATTS.fullmatch(power) if own or not any(ours) else None
             if own and not match:
-                self._questions.failed("the power", f"gcipuinfo gives {power!r} for an attached IPU")
-            readings.append((float(match[1]), None, SHARED * (not own)) if match else NO_READING)
+                self._calls.failed("the power", f"gcipuinfo gives {power!r} for an attached IPU")
+            state = 0 if own else SHARED
+            readings.append((float(match[1]), None, state) if match else NO_READING)
         return readings

@@ -7,7 +7,7 @@ import re
 from typing import Any, NamedTuple
 
 from perjoule.energy.channel import BUSY_SHIFT, POWER_CAPPED, SHARED, THROTTLED, Channel, Reading, SensorAbsent, Target
-from perjoule.energy.questions import Questions, SlowQuestions
+from perjoule.energy.driver_calls import DriverCalls, SlowCalls
 from perjoule.energy.sensors.visible import bare, unidentified, visible_positions
 from perjoule.energy.sharing import has_strangers, node_is_shared
 
@@ -29,7 +29,7 @@ def _is_lacking(error: Exception) -> bool:
 
 
 def _text(answer: Any) -> Any:
-    """Old bindings return bytes."""
+    """Decodes the bytes that old bindings return."""
     return answer.decode() if isinstance(answer, bytes) else answer
 
 
@@ -37,14 +37,14 @@ def _milli(value: int | None) -> float | None:
     return None if value is None else value / 1000
 
 
-class _Nvml(Questions):
+class _Nvml(DriverCalls):
     def get(self, about: str, function: str, *arguments: Any, optional: bool = True) -> Any:
-        """By name, since old bindings lack some functions."""
+        """Calls a function by its name, since old bindings lack some."""
         return self.ask(about, lambda: _text(getattr(pynvml, function)(*arguments)), optional)
 
 
-# For questions that many GPUs and drivers are known to refuse.
-_PROBE = _Nvml(lambda remark: None)
+# For calls that many GPUs and drivers are known to refuse.
+_PROBE = _Nvml(lambda event: None)
 
 
 class _Board(NamedTuple):
@@ -57,8 +57,8 @@ class _Gpu:
     def __init__(self, nvml: _Nvml, handle: Any, index: int, uuid: str, is_slice: bool, target: Target) -> None:
         self._nvml, self._handle, self._target = nvml, handle, target
         sliced = is_slice or (nvml.get("the MIG mode", "nvmlDeviceGetMigMode", handle) or [0])[0]
-        self._state = self._fixed_state = SHARED * bool(sliced)
-        self._module_state = SHARED * node_is_shared()  # the module's CPU may run other jobs
+        self._state = self._fixed_state = SHARED if sliced else 0
+        self._module_state = SHARED if node_is_shared() else 0  # the module's CPU may run other jobs
         self._reasons_call = "nvmlDeviceGetCurrentClocksEventReasons"
         if _PROBE.get("", self._reasons_call, handle) is None:
             self._reasons_call = "nvmlDeviceGetCurrentClocksThrottleReasons"
@@ -91,21 +91,22 @@ class _Gpu:
         reasons = self._nvml.get("the throttle reasons", self._reasons_call, self._handle) or 0
         asked = _PROBE if self._fixed_state else self._nvml  # under MIG it takes root, and would add nothing
         running = asked.get("the GPU's other users", "nvmlDeviceGetComputeRunningProcesses", self._handle)
-        strangers = has_strangers({user.pid for user in running or ()}, self._target)
-        self._state = (
-            THROTTLED * bool(reasons & _SLOWDOWN_BITS)
-            | POWER_CAPPED * bool(reasons & _POWER_CAP_BIT)
-            | SHARED * strangers
-            | self._fixed_state
-        )
+        state = self._fixed_state
+        if has_strangers({user.pid for user in running or ()}, self._target):
+            state |= SHARED
+        if reasons & _SLOWDOWN_BITS:
+            state |= THROTTLED
+        if reasons & _POWER_CAP_BIT:
+            state |= POWER_CAPPED
+        self._state = state
 
     def _follow_limit(self, watts: float | None) -> None:
-        """Readings are judged by the limit, which may have been raised since the start."""
+        """Reports a limit that was raised since the start, because readings are judged by it."""
         if watts and self._limit and watts > 1.1 * self._limit:
             limit = self._enforced_limit() or 0
             if limit > self._limit:
                 self._limit = limit
-                self._target.remark({"channel": self.channels[0].name, "limit_w": limit})
+                self._target.on_event({"channel": self.channels[0].name, "limit_w": limit})
 
     def read(self) -> list[Reading]:
         get, handle = self._nvml.get, self._handle
@@ -123,16 +124,18 @@ class _Gpu:
 class NvmlSensor:
     def __init__(self, target: Target) -> None:
         self.doubts: list[str] = []
-        self._target, self._nvml = target, _Nvml(target.remark, _is_lacking)
+        self._target, self._nvml = target, _Nvml(target.on_event, _is_lacking)
         try:
             pynvml.nvmlInit()
         except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded) as error:
             raise SensorAbsent(f"no NVIDIA driver ({error})") from error
         self._gpus = [self._open(place, *board) for place, board in enumerate(self._select())]
-        self.channels = [channel for gpu in self._gpus for channel in gpu.channels]
+        self.channels: list[Channel] = []
+        for gpu in self._gpus:
+            self.channels += gpu.channels
         if not self.channels:
             raise SensorAbsent("no NVIDIA GPU is visible to this process")
-        self._states = SlowQuestions(self._nvml, "throttling and other users", self._renew_states)
+        self._states = SlowCalls(self._nvml, "throttling and other users", self._renew_states)
 
     def _open(self, place: int, uuid: str | None, handle: Any, is_slice: bool) -> _Gpu:
         index = self._nvml.get("the GPU's number", "nvmlDeviceGetIndex", handle)
@@ -148,8 +151,10 @@ class NvmlSensor:
         by_uuid = (setting or "").startswith("GPU-")
         boards = self._boards(numbers_matter=wanted is None and not by_uuid)
         if wanted is not None:
-            return list({board.uuid: board for board in (self._board_of(uuid, boards) for uuid in wanted)}.values())
-        chosen = [boards[at] for at in visible_positions(setting, [board.uuid or "" for board in boards])]
+            named = [self._board_of(uuid, boards) for uuid in wanted]
+            return list({board.uuid: board for board in named}.values())
+        uuids = [board.uuid or "" for board in boards]
+        chosen = [boards[at] for at in visible_positions(setting, uuids)]
         models = {self._nvml.get("the model", "nvmlDeviceGetName", board.handle) for board in boards} - {None}
         by_number = setting and not by_uuid and len(chosen) < len(boards)
         if by_number and len(models) > 1 and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
@@ -161,7 +166,7 @@ class NvmlSensor:
         return chosen
 
     def _boards(self, numbers_matter: bool) -> list[_Board]:
-        """Without those a device cgroup denies: CUDA does not number them either."""
+        """Lists the GPUs, without those that a device cgroup denies: CUDA does not number them either."""
         boards = []
         for index in range(pynvml.nvmlDeviceGetCount()):
             try:
@@ -174,7 +179,7 @@ class NvmlSensor:
         return boards
 
     def _board_of(self, uuid: str, boards: list[_Board]) -> _Board:
-        """A MIG slice has no sensor of its own, so its board stands for it."""
+        """Finds a GPU by its UUID. A MIG slice has no sensor of its own, so its board stands for it."""
         name = bare(bare(uuid)).partition("/")[0]  # old drivers write MIG-GPU-<board>/<instance>/<slice>
         listed = next((board.handle for board in boards if bare(board.uuid or "") == name), None)
         handle = listed or _PROBE.get("", "nvmlDeviceGetHandleByUUID", f"GPU-{name}".encode())
@@ -190,4 +195,7 @@ class NvmlSensor:
 
     def read(self) -> list[Reading]:
         self._states.watch()
-        return [reading for gpu in self._gpus for reading in gpu.read()]
+        readings = []
+        for gpu in self._gpus:
+            readings += gpu.read()
+        return readings

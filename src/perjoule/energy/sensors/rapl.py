@@ -15,9 +15,9 @@ class RaplSensor:
     def __init__(self, target: Target) -> None:
         self.doubts: list[str] = []
         self.channels: list[Channel] = []
-        self._files = Files(target.remark)
+        self._files = Files(target.on_event)
         self._counters: list[Path] = []
-        self._state = SHARED * node_is_shared()
+        self._state = SHARED if node_is_shared() else 0
         root = Path(target.argument or "/sys/class/powercap")
         for zone in sorted(root.glob("intel-rapl:*")):
             name = self._files.text(zone / "name")

@@ -24,7 +24,7 @@ class _Playhead:
         self._impossible: collections.deque[tuple[float, float]] = collections.deque()
 
     def at(self, moment: float) -> Reading:
-        """An impossible reading stays out of the counter. It is passed on as power, to be graded as a sensor's is."""
+        """Returns the reading at a moment. An impossible one is passed on as power, and stays out of the counter."""
         reading = self._between_rows(moment)
         watts = None
         while self._impossible and self._impossible[0][0] <= moment:

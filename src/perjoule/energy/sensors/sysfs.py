@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Sequence
 
-from perjoule.energy.channel import Remark
-from perjoule.energy.questions import Questions
+from perjoule.energy.channel import OnEvent
+from perjoule.energy.driver_calls import DriverCalls
 
 
 def require_any(paths: Sequence[Path]) -> None:
@@ -21,15 +21,15 @@ def require_any(paths: Sequence[Path]) -> None:
     raise errors[0]
 
 
-class Files(Questions):
+class Files(DriverCalls):
     """An optional file may be absent."""
 
-    def __init__(self, remark: Remark) -> None:
-        super().__init__(remark, lambda error: isinstance(error, FileNotFoundError))
+    def __init__(self, on_event: OnEvent) -> None:
+        super().__init__(on_event, lambda error: isinstance(error, FileNotFoundError))
 
     def text(self, path: Path) -> str | None:
         return self.ask(path.name, lambda: path.read_bytes().decode(errors="replace").strip())
 
     def number(self, path: Path, divisor: float = 1, optional: bool = False) -> float | None:
-        """The first word, since a unit and a time may follow."""
+        """Returns the first word, since a unit and a time may follow."""
         return self.ask(path.name, lambda: float((path.read_bytes().split() or [b""])[0]) / divisor, optional)

@@ -35,12 +35,12 @@ def _position(entry: str, uuids: Sequence[str]) -> int | None:
 
 
 def unidentified(index: int, target: Target, doubts: list[str]) -> str:
-    """The id of a GPU that does not give its UUID. Only several ranks can mistake one for another."""
+    """Returns the id of a GPU that does not give its UUID. Only several ranks can mistake one for another."""
     if target.rank:
         doubts.append(f"GPU {index} gives no UUID, so it may be taken for another rank's GPU {index}")
     return f"number {index}"
 
 
 def bare(uuid: str) -> str:
-    """torch gives UUIDs without NVML's prefix."""
+    """Strips NVML's prefix from a UUID, as torch does."""
     return re.sub("^(gpu|mig)-", "", uuid.lower())

@@ -92,21 +92,25 @@ class Probes(Workload[ProbesSpec]):
         return ProbesTask(spec)
 
     def resolve(self, spec: ProbesSpec, ranks: int) -> ProbesSpec:
-        scale = _TINY if spec.size == "tiny" else _GPU if spec.platform.accelerator else _CPU
+        scale = _GPU if spec.platform.accelerator else _CPU
+        if spec.size == "tiny":
+            scale = _TINY
         unset: dict[str, Any] = {name: value for name, value in scale._asdict().items() if getattr(spec, name) is None}
         if spec.steps:
             unset.pop("duration", None)
         return super().resolve(replace(spec, **unset), ranks)
 
     def work(self, spec: ProbesSpec) -> float:
-        """A step lasts a fixed time, and each rank counts what it got done."""
+        """Returns 0, since a step lasts a fixed time and each rank counts what it got done."""
         return 0
 
     def figures(self, spec: ProbesSpec, measured: Measured) -> dict[str, Any]:
-        """A run's rates are those of its slowest device, which the others would wait for in training."""
+        """Returns the rates of the slowest device, which the others would wait for in training."""
         figures, ranks = measured.figures, [record["figures"] for record in measured.records]
-        keys = [metric.key for metric in (*_OF_A_DEVICE, ACROSS_NODES)]
-        own = {key: min((rank[key] for rank in ranks if rank[key] is not None), default=None) for key in keys}
+        own = {}
+        for metric in (*_OF_A_DEVICE, ACROSS_NODES):
+            known = [rank[metric.key] for rank in ranks if rank[metric.key] is not None]
+            own[metric.key] = min(known, default=None)
         products = sum(rank["window_products"] for rank in ranks)
         own.update(window_products=products, products_per_second=products / figures["window_s"])
         if figures.get("energy_wh"):
@@ -116,15 +120,11 @@ class Probes(Workload[ProbesSpec]):
         return own
 
     def device_figures(self, spec: ProbesSpec, measured: Measured) -> list[dict[str, Any]]:
-        watts = zip(measured.records, measured.device_watts(IDLE), measured.device_watts("steady"))
-        return [
-            {
-                **{metric.key: record["figures"][metric.key] for metric in _OF_A_DEVICE},
-                IDLE_POWER.key: idle,
-                "power_per_device_w": loaded,
-            }
-            for record, idle, loaded in watts
-        ]
+        devices = []
+        for record, idle, loaded in zip(measured.records, measured.device_watts(IDLE), measured.device_watts("steady")):
+            rates = {metric.key: record["figures"][metric.key] for metric in _OF_A_DEVICE}
+            devices.append({**rates, IDLE_POWER.key: idle, "power_per_device_w": loaded})
+        return devices
 
     def settings(self, spec: ProbesSpec, ranks: int) -> dict[str, Any]:
         own = {name: getattr(spec, name) for name in ("precision", "matrix_size", "buffer_mib")}

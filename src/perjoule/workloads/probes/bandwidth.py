@@ -17,7 +17,7 @@ _REPEATS = 8  # of a copy between two waits for the device
 
 
 def pattern(mib: int, seed: int, device: torch.device) -> Tensor:
-    """The same on every rank. Its rows differ, so that data at the wrong address shows."""
+    """Returns a buffer that is the same on every rank. Its rows differ, so that data at the wrong address shows."""
     row = torch.randint(1, 1024, (_ROW,), generator=torch.Generator().manual_seed(seed)).float().to(device)
     return row + torch.arange(mib, dtype=torch.float32, device=device)[:, None]
 
@@ -25,7 +25,10 @@ def pattern(mib: int, seed: int, device: torch.device) -> Tensor:
 def _rate(
     size_bytes: float, trial: Callable[[], float], seconds: float, agreed: Callable[[bool], bool] = bool
 ) -> float:
-    """`trial` moves that much and returns its seconds. The first is a warm-up, in which NCCL connects."""
+    """Repeats `trial`, which returns its seconds, and returns the GB/s.
+
+    The first is a warm-up, in which NCCL connects.
+    """
     trial()
     until = time.monotonic() + seconds
     times = [trial()]
@@ -49,7 +52,7 @@ def _copying(bench: Bench, copy: Callable[[], object], out: Tensor, expected: Te
 
 
 def memory(bench: Bench, values: Tensor, seconds: float) -> float:
-    """STREAM's triad, which reads two buffers and writes a third."""
+    """Measures STREAM's triad, which reads two buffers and writes a third."""
     doubled, out = 2 * values, torch.empty_like(values)
     trial = _copying(bench, lambda: torch.add(values, doubled, alpha=3, out=out), out, 7 * values, "a sum in memory")
     return _rate(3 * 4 * values.numel(), trial, seconds)
@@ -75,7 +78,7 @@ def rails(nodes: list[list[int]]) -> list[list[int]]:
 
 
 def all_reduce(bench: Bench, values: Tensor, seconds: float, group: Any, own_node: bool) -> float:
-    """The bus bandwidth of nccl-tests: bytes / seconds x 2(n - 1)/n.
+    """Returns the bus bandwidth of nccl-tests: bytes / seconds x 2(n - 1)/n.
 
     Within a node, every rank of the group calls this. Across nodes every rank of the job does, and all groups work at
     the same time, since they may share links.

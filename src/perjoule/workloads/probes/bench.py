@@ -17,7 +17,7 @@ class Bench(NamedTuple):
     facts: dict[str, Any]  # of the device, for the rank's record
 
     def seconds(self, work: Callable[[], object], repeats: int = 1) -> float:
-        """Of that work alone: nothing else is queued, and no other rank is awaited."""
+        """Times that work alone: nothing else is queued, and no other rank is awaited."""
         self._wait()
         began = time.perf_counter()
         for _ in range(repeats):
@@ -30,7 +30,7 @@ class Bench(NamedTuple):
             torch.cuda.synchronize(self.device)
 
     def require(self, wrong: int, total: int, what: str, own_node: bool = True) -> None:
-        """`own_node`: no other node took part, so that this one is at fault."""
+        """Fails the run if any value is wrong. `own_node`: no other node took part, so this one is at fault."""
         if not wrong:
             return
         found = f"{self.name} got a wrong result: {wrong:,} of {total:,} values of {what}."

@@ -32,7 +32,7 @@ class Products:
         self.flops = 2 * size**3
 
     def prove(self) -> None:
-        """Against a product in higher precision, which other kernels and other units compute."""
+        """Checks both products against ones in higher precision, which other kernels and other units compute."""
         for a, b in self._operands:
             torch.mm(a, b, out=self._out)
             wide = b.double() if b.dtype == torch.float32 else b.float()

@@ -22,7 +22,7 @@ _SETTLING, _IDLING = 0.5, 2.5  # times probe_seconds
 
 
 def device_number(local_rank: int, device: torch.device) -> int:
-    """The node's own number for a GPU, where the job has only some. Every rank calls this."""
+    """Returns the node's own number for a GPU, where the job has only some. Every rank calls this."""
     lists = (os.environ.get(f"{vendor}_VISIBLE_DEVICES") for vendor in ("CUDA", "ROCR"))
     visible = next(filter(None, lists), "").split(",") if is_gpu(device) else []
     named = len(visible) > (device.index or 0) and visible[device.index].isdecimal()
@@ -43,7 +43,7 @@ class ProbesTask(Task):
         self._products = Products(self._bench, self.spec.matrix_size, self.spec.precision, self.spec.seed)
 
     def _idle(self) -> None:
-        """Before anything has warmed the device, and on all ranks at once, since they may share a sensor."""
+        """Idles before anything has warmed the device, on all ranks at once, since they may share a sensor."""
         all_gather([0])
         time.sleep(_SETTLING * self.spec.probe_seconds)
         self.begin_phase(IDLE)
@@ -94,13 +94,13 @@ class ProbesTask(Task):
         return found
 
     def _across_nodes(self, values: Tensor, nodes: list[list[int]]) -> float | None:
-        """What a node's links carry together, if each is as fast as this rank's.
+        """Returns what a node's links carry together, if each is as fast as this rank's.
 
         Among all ranks NCCL may first add within each node and send less, which reads above the links' rate on two
         nodes. With one rank of each node in a group, every byte that the formula counts crosses a link.
         """
         rails = bandwidth.rails(nodes)
-        on_rails = {rank for rail in rails for rank in rail}
+        on_rails = set().union(*rails)
         alone = [[rank] for rank in range(self._rank.world) if rank not in on_rails]
         own, _ = distributed.new_subgroups_by_enumeration([*rails, *alone])
         rate = bandwidth.all_reduce(self._bench, values, self.spec.probe_seconds, own, own_node=False)
