@@ -13,7 +13,7 @@ from perjoule.analysis.findings import exit_code
 from perjoule.analysis.loading import load_runs
 from perjoule.cli.common_flags import ALLOW_CODE, add_allow_flag, print_answer
 from perjoule.core.errors import InputError
-from perjoule.report.acceptance import as_blocks, as_record, node_lines, remarks, test_cases
+from perjoule.report.acceptance import as_record, as_sections, node_lines, remarks, test_cases
 from perjoule.report.junit import check_junit_path, write_junit
 from perjoule.report.wording import counted
 
@@ -40,7 +40,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.junit:
         notes = [*remarks(acceptance), *node_lines(acceptance)]
         write_junit(arguments.junit, "check", contract.path.name, test_cases(acceptance), notes)
-    print_answer(as_record(acceptance) if arguments.json else as_blocks(acceptance))
+    print_answer(as_record(acceptance) if arguments.json else as_sections(acceptance))
     # A run that cannot be read is often why a check finds nothing to judge, so it is named first.
     troubled = [outcome for outcome in (acceptance.endings, *acceptance.outcomes) if outcome.findings]
     findings = [finding for outcome in troubled for finding in outcome.findings]

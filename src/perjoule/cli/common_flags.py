@@ -17,6 +17,8 @@ from perjoule.analysis.sets import Purpose, Sets, gather
 from perjoule.cli.display import print_table
 from perjoule.core.errors import InputError
 from perjoule.core.study_record import Table
+from perjoule.report.document import Section
+from perjoule.report.render.terminal import print_sections
 
 ALLOW_CODE = "`code` accepts runs whose code differs under one commit, or under none"
 
@@ -62,10 +64,13 @@ def add_metrics_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--metrics", type=words, action="extend", default=[], metavar="NAME[,NAME]", help=about)
 
 
-def print_answer(answer: dict[str, Any] | Iterator[str | Table]) -> None:
+def print_answer(answer: dict[str, Any] | list[Section] | Iterator[str | Table]) -> None:
     """Prints a record as JSON, or else lines and tables."""
     if isinstance(answer, dict):
         print(json.dumps(answer, indent=1))
+        return
+    if isinstance(answer, list):
+        print_sections(answer)
         return
     for block in answer:
         if isinstance(block, str):

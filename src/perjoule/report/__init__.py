@@ -1,1 +1,1 @@
-"""Figures and the HTML page."""
+"""What perjoule tells people: sections of findings, tables and charts (`document`), and their renderers (`render`)."""

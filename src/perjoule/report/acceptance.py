@@ -8,12 +8,14 @@ from typing import Any
 
 from perjoule.analysis.acceptance import Acceptance
 from perjoule.analysis.bounds import Outcome
+from perjoule.analysis.description import printable
 from perjoule.analysis.findings import FAILED, PASSED, UNDECIDED, Finding
 from perjoule.analysis.readings import place_name
 from perjoule.core.files import stamp
 from perjoule.core.hostlist import compress
 from perjoule.core.run_folder import OK, UNTESTED
 from perjoule.core.study_record import Cell, Table
+from perjoule.report.document import Badge, Section
 from perjoule.report.junit import TestCase
 from perjoule.report.wording import counted, listed, number
 
@@ -27,7 +29,7 @@ def _percent(margin: float | None) -> str | None:
 def summary(acceptance: Acceptance) -> Table:
     rows: list[list[Cell]] = []
     for outcome in acceptance.outcomes:
-        rows.append([outcome.verdict, outcome.title, None, None, None, None])
+        rows.append([Badge(outcome.verdict), outcome.title, None, None, None, None])
         if worst := outcome.worst:
             reading = worst.reading
             rows[-1][2:] = (
@@ -100,15 +102,29 @@ def extent(acceptance: Acceptance) -> str:
     return f"{counted(counts.total(), 'check')} of {counted(len(ran), 'run')} on {nodes}: {tally}."
 
 
-def as_blocks(acceptance: Acceptance) -> Iterator[str | Table]:
-    yield summary(acceptance)
+def as_sections(acceptance: Acceptance) -> list[Section]:
+    """Returns what `check` prints. The verdict comes last, where the eye is when the command ends."""
+    sections = [Section(tables=[summary(acceptance)])]
     for outcome in acceptance.outcomes:
         if found := lines(outcome):
             if len(found) > _MOST_LINES:
                 found[_MOST_LINES:] = [f"and {len(found) - _MOST_LINES:,} more, which --json lists."]
-            yield "\n  ".join([f"\n{outcome.verdict.capitalize()}: {outcome.title}", *found])
-    verdict = f"{acceptance.verdict.upper()}. {extent(acceptance)}"
-    yield "\n".join(["", *remarks(acceptance), verdict, *node_lines(acceptance)])
+            sections.append(Section(outcome.title, found, verdict=Badge(outcome.verdict)))
+    sections.append(Section(findings=list(remarks(acceptance))))
+    sections.append(Section(findings=[extent(acceptance), *node_lines(acceptance)], verdict=Badge(acceptance.verdict)))
+    return sections
+
+
+def page_section(acceptance: Acceptance) -> Section:
+    """Returns the contract's verdict for the report."""
+    findings = [extent(acceptance), *reversed(node_lines(acceptance)), *remarks(acceptance)]
+    not_passed = Table("What did not pass", ["Finding", "Check"], [])
+    for outcome in acceptance.outcomes:
+        if outcome.verdict != PASSED:
+            not_passed.rows.extend([line, outcome.title] for line in lines(outcome))
+    title = f"The contract {printable(acceptance.contract.path.name)}"
+    tables = [summary(acceptance), not_passed]
+    return Section(title, findings, tables, verdict=Badge(acceptance.verdict), anchor="contract")
 
 
 def _check_record(outcome: Outcome) -> dict[str, Any]:

@@ -8,8 +8,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from perjoule.analysis.acceptance import Acceptance
-from perjoule.analysis.description import printable
-from perjoule.analysis.findings import PASSED
 from perjoule.analysis.fleet import Fleet, fleets, like_settings, suspects
 from perjoule.analysis.loading import Catalog
 from perjoule.analysis.readings import place_name
@@ -131,18 +129,11 @@ class Watch:
     def contract(self) -> Part | None:
         if not (judged := self.acceptance):
             return None
-        findings = [acceptance.extent(judged), *acceptance.node_lines(judged)[::-1], *acceptance.remarks(judged)]
+        section = acceptance.page_section(judged)
         if self._found.imported:
-            findings.append("Imported rows are not judged.")
-        rows: list[list[Cell]] = [
-            [line, outcome.title]
-            for outcome in judged.outcomes
-            if outcome.verdict != PASSED
-            for line in acceptance.lines(outcome)
-        ]
-        tables = [acceptance.summary(judged), Table("What did not pass", ["Finding", "Check"], rows)]
-        title = f"The contract {printable(judged.contract.path.name)}"
-        return Part(CONTRACT, title, findings, [table for table in tables if table.rows], judged.verdict)
+            section.findings.append("Imported rows are not judged.")
+        tables = [table for table in section.tables if table.rows]
+        return Part(CONTRACT, section.title, section.findings, tables, judged.verdict)
 
     def _nodes(self) -> Iterator[Part]:
         if not self._fleets:

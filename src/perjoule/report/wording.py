@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.run import SMALLEST
+from perjoule.core.metrics import LOWER, Metric
 from perjoule.core.statistics import Estimate
 from perjoule.core.study_record import Cell, Table
 from perjoule.energy.channel import ESTIMATED, REPLAY
@@ -52,6 +53,58 @@ def estimate_record(estimate: Estimate, name: str) -> dict[str, Any]:
     if estimate.values:
         record["values"] = list(estimate.values)
     return record
+
+
+class Comparative(NamedTuple):
+    """The words for more and for less of something."""
+
+    more: str
+    less: str
+    times: str  # as in "3 times as fast"
+
+
+SPEED = Comparative("faster", "slower", "as fast")
+EFFICIENCY = Comparative("more energy-efficient", "less energy-efficient", "as energy-efficient")
+COST = Comparative("more expensive", "cheaper", "as expensive")
+AMOUNT = Comparative("higher", "lower", "as high")
+
+
+def relative(ratio: float, words: Comparative) -> str:
+    """Writes a figure's ratio to another as people say it: "8% faster", "1.2% cheaper", "2.4 times as fast"."""
+    if ratio >= 1.995:
+        return f"{ratio:,.{1 if ratio < 10 else 0}f} times {words.times}"
+    percent, word = 100 * abs(ratio - 1), words.more if ratio > 1 else words.less
+    if percent < 0.05:
+        return f"equally {words.times.removeprefix('as ')}"
+    if ratio < 0.01:
+        return f"over 99% {word}"
+    return f"{percent:.{1 if percent < 4.95 else 0}f}% {word}"
+
+
+def relative_range(low: float, high: float, words: Comparative) -> str:
+    """Writes two such ratios, as in "6% to 9% faster" or "2.0% slower to 3.1% faster"."""
+    if high < 1:
+        low, high = high, low  # the smaller loss comes first
+    first, last = relative(low, words), relative(high, words)
+    if first == last:
+        return first
+    (amount, word), (_, last_word) = first.split(" ", 1), last.split(" ", 1)
+    return f"{amount} to {last}" if word == last_word else f"{first} to {last}"
+
+
+def comparative_of(metric: Metric) -> Comparative:
+    """Returns the words in which two figures of a metric are compared."""
+    if metric.better != LOWER and metric.key.endswith("_per_second"):
+        return SPEED
+    if metric.better != LOWER and metric.key.endswith("_per_wh"):
+        return EFFICIENCY
+    return AMOUNT
+
+
+def gain_in_words(metric: Metric, *gains: float) -> str:
+    """Writes the judge's ratio, or the range of several. Those are above 1 for the better side, also of a time."""
+    ratios = [1 / gain if metric.better == LOWER else gain for gain in gains]
+    return relative_range(min(ratios), max(ratios), comparative_of(metric))
 
 
 def distance(value: float, usual: float) -> str:
