@@ -14,7 +14,7 @@ from support.in_process import perjoule, refusal
 from support.made_runs import STEPS, edit, make_repeats, make_run
 
 from perjoule.analysis.loading import load_runs
-from perjoule.core.study_record import Chart, Study, Table
+from perjoule.core.study_record import Study, StudyChart, Table
 from perjoule.energy.channel import THROTTLED
 from perjoule.report.power import read_trace
 from perjoule.study.journal import Journal
@@ -145,7 +145,7 @@ def test_users_text_stays_text():
     text = "=1+$x^$ <b>|*c* [d](e) _f_ & http://g"
     make_run(RUNS / "0", system=text, name=text, host="_" + text + "\x1b")
     (RUNS / "study").mkdir()
-    Study("../x", text, ["- " + text, "1. a"], [], [Chart(text, "x", "y", {text: [(0, 1)]})]).write(RUNS / "study")
+    Study("../x", text, ["- " + text, "1. a"], [], [StudyChart(text, "x", "y", {text: [(0, 1)]})]).write(RUNS / "study")
     perjoule("report", RUNS, "--out", "s.csv", "--out", "s.md", "--figures", "figures")
     assert rows(Path("s.csv").read_text())[0]["system"] == "'" + text
     html = MarkdownIt("commonmark").enable("table").render(Path("s.md").read_text())

@@ -12,7 +12,7 @@ from support.in_process import perjoule
 from support.made_fleet import nights, store
 from support.made_runs import make_run
 
-from perjoule.core.study_record import Chart, Study, Table
+from perjoule.core.study_record import Study, StudyChart, Table
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("page")]
 
@@ -100,7 +100,7 @@ def test_users_text_stays_text_in_the_page(chromium):
     text = '"><img src=x onerror=alert(1)></title><script>alert(2)</script>{{7*7}}$\\frac$'
     make_run(Path("runs/0"), system=text, name=text, host=text)
     make_run(Path("runs/<b>"), status="oom")
-    chart = Chart(text, text, text, {text: [(0, 1), (1, 2)]}, {"": []})
+    chart = StudyChart(text, text, text, {text: [(0, 1), (1, 2)]}, {"": []})
     Path("study").mkdir()
     Study(text, text, [text], [Table(text, [text, "n"], [[text, None]])], [chart]).write(Path("study"))
     perjoule("report", "runs", "study", "--title", text, "--price", 1, "--currency", text)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from perjoule.core.metrics import LOWER, Metric, efficiency, rate
 from perjoule.core.statistics import Estimate
 from perjoule.core.study_record import Table
-from perjoule.report.chart import ChartAxis, Bar, Chart, Curve, Dot, Guide
+from perjoule.report.chart import Bar, Chart, ChartAxis, Curve, Dot, Guide
 from perjoule.report.document import Badge, Card, Document, Section
 from perjoule.report.render.figures import draw
 from perjoule.report.render.html import as_html

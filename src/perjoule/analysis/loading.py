@@ -22,7 +22,7 @@ from perjoule.core.errors import InputError
 from perjoule.core.files import read_record
 from perjoule.core.run_folder import COMPILED, OK, SELFTEST_TEXT, RunFolder
 from perjoule.core.secrets import without_secrets
-from perjoule.core.study_record import JOURNAL_FILE, STUDY_FILE, Cell, Chart, Study, Table, read_study
+from perjoule.core.study_record import JOURNAL_FILE, STUDY_FILE, Cell, Study, StudyChart, Table, read_study
 
 _MAX_RECORD_BYTES = 2**26
 _JUBE_RUN = "configuration.xml"
@@ -266,9 +266,9 @@ def _checked_cell(value: Any) -> Cell:
     return value if value is None or isinstance(value, int) else printable(value)
 
 
-def _checked_chart(chart: Chart) -> Chart:
+def _checked_chart(chart: StudyChart) -> StudyChart:
     title, x_label, y_label = printable(chart.title), printable(chart.x_label), printable(chart.y_label)
-    return Chart(title, x_label, y_label, _checked_series(chart.lines), _checked_series(chart.dots))
+    return StudyChart(title, x_label, y_label, _checked_series(chart.lines), _checked_series(chart.dots))
 
 
 def _checked_series(stored: dict[str, Any]) -> dict[str, list[tuple[float, float]]]:

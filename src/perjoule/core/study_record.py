@@ -35,7 +35,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Chart:
+class StudyChart:
     title: str
     x_label: str
     y_label: str
@@ -49,7 +49,7 @@ class Study:
     title: str
     findings: list[str]  # sentences, the answer first; one names the energy's source
     tables: list[Table] = field(default_factory=list)
-    charts: list[Chart] = field(default_factory=list)
+    charts: list[StudyChart] = field(default_factory=list)
 
     def write(self, folder: Path) -> None:
         write_record(folder / STUDY_FILE, "study", masked(asdict(self)))
@@ -58,7 +58,7 @@ class Study:
 def read_study(path: Path) -> Study:
     record = masked(read_record(path, "study"))  # older releases left secrets in
     try:
-        tables, charts = [Table(**t) for t in record["tables"]], [Chart(**c) for c in record["charts"]]
+        tables, charts = [Table(**t) for t in record["tables"]], [StudyChart(**c) for c in record["charts"]]
         return Study(record["kind"], record["title"], record["findings"], tables, charts)
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error!r}). Repeat the command that wrote it.") from None

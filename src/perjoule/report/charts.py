@@ -16,7 +16,7 @@ from perjoule.analysis.run import StoredRun
 from perjoule.analysis.scaling import WEAK, ScalingSeries
 from perjoule.core.metrics import Metric
 from perjoule.core.statistics import Estimate, pareto_front
-from perjoule.core.study_record import Chart
+from perjoule.core.study_record import StudyChart
 from perjoule.energy.channel import MEASURED
 from perjoule.report.answer import ranked_first
 from perjoule.report.canvas import COLOURS, INK, MARKERS, MUTED, Legend, Picture, shortened, tick
@@ -222,7 +222,7 @@ def power_over_time(setting: RunGroup, run: StoredRun, trace: PowerTrace, colour
     return Picture("power", f"Power over time: {setting.label}", subtitle_of([setting], which, choice), draw, 1.9)
 
 
-def study_chart(chart: Chart, kind: str, subtitle: str) -> Picture:
+def study_chart(chart: StudyChart, kind: str, subtitle: str) -> Picture:
     def draw(axes: Axes) -> Legend:
         legend = []
         series = [*((*line, True) for line in chart.lines.items()), *((*dots, False) for dots in chart.dots.items())]

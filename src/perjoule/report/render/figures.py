@@ -17,7 +17,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from perjoule.core.statistics import Estimate
-from perjoule.report.chart import INK, MUTED, ChartAxis, Bar, Chart, Curve, Guide, shortened, tick_text
+from perjoule.report.chart import INK, MUTED, Bar, Chart, ChartAxis, Curve, Guide, shortened, tick_text
 from perjoule.report.outputs import MARK
 
 _WIDTH, _TEXT_LINE, _BAR_ROW = 5.4, 0.17, 0.42  # inches

@@ -12,7 +12,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from perjoule.core.study_record import Cell, Table, shown
-from perjoule.report.chart import ChartAxis, Chart, tick_text
+from perjoule.report.chart import Chart, ChartAxis, tick_text
 from perjoule.report.document import BAD, GOOD, NEUTRAL, UNSURE, Badge, Section, filled
 
 _STYLES = {GOOD: "bold green", BAD: "bold red", UNSURE: "bold yellow", NEUTRAL: ""}

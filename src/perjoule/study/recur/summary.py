@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from perjoule.core.run_folder import OOM
-from perjoule.core.study_record import Cell, Chart, Study, Table, shown
+from perjoule.core.study_record import Cell, Study, StudyChart, Table, shown
 from perjoule.energy.channel import ESTIMATED, REPLAY
 from perjoule.study.recur.live import SeriesEntry, metering_of
 from perjoule.study.recur.loop import CRASHED, REACHED, CostRecord, SeriesTrial, finished
@@ -47,7 +47,7 @@ def _size_table(trials: list[SeriesTrial], label: str) -> Table:
     return Table("By batch size, for each run that reached the target", columns, rows)
 
 
-def _charts(trials: list[SeriesTrial], label: str) -> list[Chart]:
+def _charts(trials: list[SeriesTrial], label: str) -> list[StudyChart]:
     sizes: dict[str, list[tuple[float, float]]] = {}
     costs: dict[str, list[tuple[float, float]]] = {}
     for request, result in trials[:_MOST_POINTS]:
@@ -56,8 +56,8 @@ def _charts(trials: list[SeriesTrial], label: str) -> list[Chart]:
             costs.setdefault(result.status, []).append((request.recurrence, result.cost))
     which = "each trial" if len(trials) <= _MOST_POINTS else f"the first {_MOST_POINTS} trials"
     return [
-        Chart(f"Batch size of {which}", "Recurrence", "Batch size", dots=sizes),
-        Chart(f"Cost of {which}", "Recurrence", _columns(label)[2], dots=costs),
+        StudyChart(f"Batch size of {which}", "Recurrence", "Batch size", dots=sizes),
+        StudyChart(f"Cost of {which}", "Recurrence", _columns(label)[2], dots=costs),
     ]
 
 
@@ -200,6 +200,6 @@ class Simulation:
         expected = Table("Expected for one recurrence", ["Setting", "Batch size", "Limit (W)", *_columns(label)], rows)
         points: list[tuple[float, float]] = list(enumerate(self._regret(), 1))
         line = {self.policy: points[:: 1 + len(points) // _MOST_POINTS]}
-        regret = Chart(f"Regret ({label})", "Recurrence", "Extra cost, in runs of the best setting", lines=line)
+        regret = StudyChart(f"Regret ({label})", "Recurrence", "Extra cost, in runs of the best setting", lines=line)
         tables, charts = [_size_table(self.trials, label), expected], [*_charts(self.trials, label), regret]
         return Study("simulate", "A recurring job, simulated", self._findings(), tables, charts)

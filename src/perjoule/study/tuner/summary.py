@@ -10,7 +10,7 @@ from perjoule.core.accelerators import GIB
 from perjoule.core.run_folder import OK
 from perjoule.core.spec import Spec
 from perjoule.core.statistics import pareto_front
-from perjoule.core.study_record import Cell, Chart, Study, Table, shown
+from perjoule.core.study_record import Cell, Study, StudyChart, Table, shown
 from perjoule.core.workload import tuning_of
 from perjoule.energy.quality import POOR, worst_grade
 from perjoule.policy.search.objective import ENERGY, THROUGHPUT, Measurement, fastest
@@ -159,13 +159,13 @@ class Summary:
         rows = [[*self._cells(setting), *_figures(means[setting])] for setting in order]
         return Table("Finalists, means of the rounds", [*self._columns(), *self._figure_columns()], rows)
 
-    def _pareto_front(self) -> tuple[Table, list[Chart]]:
+    def _pareto_front(self) -> tuple[Table, list[StudyChart]]:
         known = {setting: result for setting, result in self._best_known().items() if result.tokens_per_wh}
         points = [(1e6 / (r.tokens_per_second or 0), 1e6 / (r.tokens_per_wh or 0)) for r in known.values()]
         kept, settings = pareto_front(points), list(known)
         labels = ("s per million tokens", self._energy_title("Wh per million tokens"))
         rows = [[*self._cells(settings[at]), *points[at]] for at in kept]
-        chart = Chart("Time and energy", *labels, {"frontier": [points[at] for at in kept]}, {"settings": points})
+        chart = StudyChart("Time and energy", *labels, {"frontier": [points[at] for at in kept]}, {"settings": points})
         return Table("Time-energy frontier", [*self._columns(), *labels], rows), [chart] if points else []
 
     def _answer(self) -> list[str]:
