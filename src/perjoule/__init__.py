@@ -1,15 +1,17 @@
 """Throughput and energy of language-model training."""
 
-from perjoule.core.version import __version__ as __version__
+# Every sampler imports this package, so its names are loaded on first use. Even `typing` would slow it.
+_HOMES = {"__version__": "perjoule.core.version", "track": "perjoule.tracking.run"}
 
-TYPE_CHECKING = False  # every sampler imports this package, and even `typing` would slow it
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from perjoule.core.version import __version__ as __version__
     from perjoule.tracking.run import track as track
 else:
 
     def __getattr__(name: str) -> object:
-        if name != "track":
+        if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from perjoule.tracking.run import track
+        from importlib import import_module
 
-        return track
+        return getattr(import_module(_HOMES[name]), name)

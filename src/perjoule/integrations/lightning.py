@@ -32,8 +32,9 @@ def _batching(loader: Any, module: Any) -> Batching:
     sampler = getattr(loader, "batch_sampler", None)
     size = getattr(loader, "batch_size", None) or getattr(sampler, "batch_size", None)
     # A module's or a data module's own hooks may reshape what the collator made.
-    owners = (module, module.trainer.datamodule)
-    hooks = [getattr(owner, name, None) for owner in owners for name in _BATCH_HOOKS]
+    hooks = []
+    for owner in (module, module.trainer.datamodule):
+        hooks += [getattr(owner, name, None) for name in _BATCH_HOOKS]
     reshaped = any(hook and not getattr(hook, "__qualname__", "").startswith("DataHooks.") for hook in hooks)
     stacked = getattr(loader, "collate_fn", None) is default_collate and not reshaped
     return Batching(size if isinstance(size, int) else None, stacked)

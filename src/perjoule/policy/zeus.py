@@ -35,7 +35,8 @@ class _Round:
             leg.clear()
 
     def keep(self, sizes: Collection[int]) -> None:
-        self._down, self._up = ([size for size in leg if size in sizes] for leg in (self._down, self._up))
+        self._down = [size for size in self._down if size in sizes]
+        self._up = [size for size in self._up if size in sizes]
         self.costs = {size: cost for size, cost in self.costs.items() if size in sizes}
 
 

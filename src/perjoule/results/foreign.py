@@ -186,7 +186,10 @@ def check_nodes(recordings: Sequence[Recording]) -> list[str]:
                 "have seen its own GPU under that name. If so, number the GPUs apart in the files, or add a column "
                 "`uuid` to the power logs. If they shared them, give one file for the node."
             )
-    return [hole for scope in _DEVICES for hole in _short_nodes(recordings, scope)]
+    holes: list[str] = []
+    for scope in _DEVICES:
+        holes += _short_nodes(recordings, scope)
+    return holes
 
 
 def _short_nodes(recordings: Sequence[Recording], scope: str) -> list[str]:

@@ -91,9 +91,11 @@ def _start_recorder(spec: Any, folder: RunFolder, rank: Rank, extent: Extent, ne
         raise InputError("nothing can be measured. See `perjoule doctor`, or add --ignore-measure-errors.")
     if device.is_ipu:
         recorder.record["device"]["name"] = f"{device.vendor} {device.noun}"
-        recorder.record["accelerators"] = [
-            f"{c['device']}/{n}" for c in sensors["channels"] if c["scope"] == "ipu" for n in range(c["covers"])
-        ]
+        chips = []
+        for channel in sensors["channels"]:
+            if channel["scope"] == "ipu":
+                chips += [f"{channel['device']}/{number}" for number in range(channel["covers"])]
+        recorder.record["accelerators"] = chips
     if rank.world == 1 and (extent.nodes or 1) > 1:
         recorder.record["notes"].append(
             f"the job has {extent.nodes} nodes, and only this one's devices are counted and measured. Put perjoule "

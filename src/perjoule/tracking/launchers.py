@@ -60,4 +60,9 @@ def _count(kind: str, value: str) -> int:
     entries = value.split(",")
     if kind == _FILE:
         entries = Path(value).read_text(errors="replace").splitlines() if os.path.isfile(value) else []
-    return len({host[0] for entry in entries if (host := re.match(r"[\w.-]+", entry.strip()))})
+    hosts = set()
+    for entry in entries:
+        host = re.match(r"[\w.-]+", entry.strip())
+        if host:
+            hosts.add(host[0])
+    return len(hosts)

@@ -61,7 +61,10 @@ class StepWindow:
         """`timed`: with each step's time. `queued`: the host has run ahead of the device."""
         if self._on_device:
             self._stack()
-        work = sorted([*self._work, *(value for stacked in self._stacked for value in stacked.tolist())])
+        work = list(self._work)
+        for stacked in self._stacked:
+            work += stacked.tolist()
+        work.sort()
         if not (math.isfinite(sum(work)) and work[0] >= 0):
             raise ValueError("run.step was given work that is negative or not finite")
         total = math.fsum(work)
@@ -74,7 +77,9 @@ class StepWindow:
             ends = [*self._ends[:-1], self.seconds]
             times = [end - begin for begin, end in zip([0.0, *ends], ends)]
             light = work[len(work) // 4]
-            record["step_s"] = [round(seconds, 9) for seconds in (_evened(times) if queued else times)]
+            if queued:
+                times = _evened(times)
+            record["step_s"] = [round(seconds, 9) for seconds in times]
             record.update(search_steps=0, unevenness=work[-1] / light if light else 1.0)
         return record
 

@@ -65,7 +65,7 @@ def capture(step: Step, examples: Sequence[Sequence[Tensor]], optimizer: Optimiz
     # The others reuse the largest's memory.
     examples = sorted(examples, key=lambda batch: -sum(tensor.numel() for tensor in batch))
     pool, graphs = torch.cuda.graph_pool_handle(), {}
-    made_up = [[torch.ones_like(tensor) for tensor in example] for example in examples]
+    made_up = [list(map(torch.ones_like, example)) for example in examples]
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):  # the default stream cannot be captured
         try:

@@ -92,10 +92,13 @@ class Optimizer:
         self._summed = self._updated(self.sums) if self.sums else []
 
         most = _INDEXED_ELEMENTS if self._on_gpu else _CACHED_ELEMENTS
-        moments = enumerate(zip(self._updated(self.layout.zeros()), self._updated(self.layout.zeros())))
-        pieces = [piece for at, pair in moments for piece in _pieces(at, *pair, most, self._fused)]
+        moments = zip(self._updated(self.layout.zeros()), self._updated(self.layout.zeros()))
+        pieces: list[_Piece] = []
+        for at, (first, second) in enumerate(moments):
+            pieces += _pieces(at, first, second, most, self._fused)
         decays = [True, False] if self._flat else [parameter.dim() > 1 for parameter in parameters]
-        matrices, vectors = ([piece for piece in pieces if decays[piece.tensor] == wanted] for wanted in (True, False))
+        matrices = [piece for piece in pieces if decays[piece.tensor]]
+        vectors = [piece for piece in pieces if not decays[piece.tensor]]
         batches = [matrices] if self._on_gpu else [[piece] for piece in matrices]
         self._batches = [*((batch, spec.weight_decay) for batch in batches), (vectors, 0.0)]
         self._pieces = pieces

@@ -33,15 +33,10 @@ def main() -> None:
     found = {"CPU": find_cpu()}
     if torch.cuda.is_available():
         found["GPU"] = find_gpu(Rank(0, 1, 0, "this machine"))
-    devices = [
-        {
-            "kind": kind,
-            "name": facts["name"],
-            "precision": precision,
-            "matmul_tflops": matmul_flops(device, DTYPES[precision]) / 1e12,
-        }
-        for kind, (device, precision, facts) in found.items()
-    ]
+    devices = []
+    for kind, (device, precision, facts) in found.items():
+        tflops = matmul_flops(device, DTYPES[precision]) / 1e12
+        devices.append({"kind": kind, "name": facts["name"], "precision": precision, "matmul_tflops": tflops})
     print(json.dumps({"torch": torch.__version__, "devices": devices}))
 
 

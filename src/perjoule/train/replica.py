@@ -121,7 +121,9 @@ class DataParallelReplica(Replica):
         self._sums = [sums.whole[layout.span(bucket)] for bucket in self._buckets]
         self._awaited: list[set[int]] = []  # during the last backward pass: what each bucket still lacks
         self._exchanges: list[Any] = []
-        for number, bucket in enumerate(self._buckets) if torch.__version__ >= "2.1" else ():
+        if torch.__version__ < "2.1":  # it has no such hooks, so all is exchanged after the backward pass
+            return
+        for number, bucket in enumerate(self._buckets):
             for at in bucket:
                 hook = functools.partial(self._on_gradient, number, at)
                 self.optimizer.parameters[at].register_post_accumulate_grad_hook(hook)
@@ -142,7 +144,10 @@ class DataParallelReplica(Replica):
 
     def _after_backward(self) -> None:
         self._awaited = []
-        if rest := [at for bucket in self._buckets[len(self._exchanges) :] for at in bucket]:
+        rest: list[int] = []
+        for bucket in self._buckets[len(self._exchanges) :]:
+            rest += bucket
+        if rest:
             self.optimizer.collect(rest)
 
     def _accumulate(self, micro_batches: Sequence[Sequence[Tensor]]) -> Tensor:

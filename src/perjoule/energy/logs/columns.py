@@ -137,11 +137,13 @@ def _power_columns(cells: Sequence[str]) -> list[PowerColumn]:
 
 
 def _find(cells: Sequence[str], names: Sequence[str], units: Sequence[str] | None = None) -> int | None:
+    """Returns the column with the first of these names, in one of the units if any are given."""
     split = [_split(cell) for cell in cells]
-    found = (
-        at for wanted in names for at, (name, unit) in enumerate(split) if name == wanted and unit in (units or [unit])
-    )
-    return next(found, None)
+    for wanted in names:
+        for at, (name, unit) in enumerate(split):
+            if name == wanted and (not units or unit in units):
+                return at
+    return None
 
 
 def _time_column(cells: Sequence[str]) -> int | None:

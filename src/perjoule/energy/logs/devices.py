@@ -158,6 +158,9 @@ def each_sensor_once(reader: Reader, found: list[Series]) -> list[Series]:
 def _agree(same: list[Series]) -> bool:
     """Whether their mean power is alike while all of them read."""
     start, end = max(one.times[0] for one in same), min(one.times[-1] for one in same)
-    shared = [[watts for moment, watts in one.readings() if start <= moment <= end] for one in same]
-    means = [statistics.fmean(watts) for watts in shared if watts]
+    means = []
+    for series in same:
+        shared = [watts for moment, watts in series.readings() if start <= moment <= end]
+        if shared:
+            means.append(statistics.fmean(shared))
     return not means or max(means) <= _RANKS_AGREE * min(means)

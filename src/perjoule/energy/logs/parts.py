@@ -33,17 +33,21 @@ def parts_of(reader: Reader) -> list[tuple[LogSeries, PowerColumn]]:
     by_host: dict[str, list[LogSeries]] = defaultdict(list)
     for track in reader.tracks.values():
         by_host[track.ids.host].append(track)
-    if len(by_host) > 1 and (summaries := [host for host in by_host if host.lower() in _SUMMARIES]):
+    summaries = [host for host in by_host if host.lower() in _SUMMARIES]
+    if len(by_host) > 1 and summaries:
         raise InputError(f"{reader.path}: the rows of {summaries[0]!r} repeat the other hosts' power. Remove them.")
     scopes: dict[Ids, str] = {}
     for tracks in by_host.values():
         scopes.update(_row_scopes(reader, tracks, is_tool or len(columns) == 1))
-    parts = [
-        (track, column._replace(scope=scopes.get(track.ids, column.scope)))
-        for track in reader.tracks.values()
-        for column in ([_best(track, columns)] if is_tool else columns)
-    ]
-    return parts + [(_host_track(reader, tracks, c), c) for tracks in by_host.values() for c in of_host]
+    parts = []
+    for track in reader.tracks.values():
+        chosen = [_best(track, columns)] if is_tool else columns
+        for column in chosen:
+            parts.append((track, column._replace(scope=scopes.get(track.ids, column.scope))))
+    for tracks in by_host.values():
+        for column in of_host:
+            parts.append((_host_track(reader, tracks, column), column))
+    return parts
 
 
 def _counted_columns(reader: Reader) -> tuple[list[PowerColumn], list[PowerColumn]]:
@@ -51,7 +55,10 @@ def _counted_columns(reader: Reader) -> tuple[list[PowerColumn], list[PowerColum
     layout = reader.layout
     if layout.is_jpwr:
         return layout.powers, []
-    filled = [c for c in layout.powers if c.at in reader.faults or any(_filled(t, c) for t in reader.tracks.values())]
+    filled = []
+    for column in layout.powers:
+        if column.at in reader.faults or any(_filled(track, column) for track in reader.tracks.values()):
+            filled.append(column)
     own = [column for column in filled or layout.powers if column.preference is not None]
     if own and not any(c.stem == own[0].stem for c in filled if c.preference is None):
         of_host = [column for column in filled if column.scope in ("cpu", "node")]

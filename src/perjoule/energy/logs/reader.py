@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 import statistics
 from array import array
 from collections import deque
+from typing import Iterator
 
 from perjoule.core.errors import InputError
 from perjoule.core.tables import CsvTable, DecimalMarks, Row, is_blank, is_number, may_be_cut, number
@@ -60,10 +62,13 @@ class Reader:
         layout = self.layout
         for _ in layout.possible_ids:  # one may take turns only among the rows that share another
             for kind, at in layout.possible_ids.items():
-                rows = filter(self._has_power, table.rows())
-                labels = (([_cell(row, known) for known in layout.ids.values()], _cell(row, at)) for row in rows)
-                if kind not in layout.ids and mixing.labels_take_turns(labels):
+                if kind not in layout.ids and mixing.labels_take_turns(self._labels(table, at)):
                     layout.ids[kind] = at
+
+    def _labels(self, table: CsvTable, at: int) -> Iterator[tuple[list[str], str]]:
+        """Yields each row's known ids, and its cell in the column `at`."""
+        for row in filter(self._has_power, table.rows()):
+            yield [_cell(row, known) for known in self.layout.ids.values()], _cell(row, at)
 
     def _check_interval(self) -> None:
         if self.layout.time is not None:
@@ -103,7 +108,7 @@ class Reader:
         usual = statistics.median_low([step for step in steps[:1000] if step > 0] or [0])
         if usual > _SLOWEST_S or not any(HOUR_S <= step <= HOUR_S + 2 * usual for step in steps):
             return
-        times = sorted(moment for track in self.tracks.values() for moment in track.times)
+        times = sorted(itertools.chain.from_iterable(track.times for track in self.tracks.values()))
         if max(mixing.steps_of(times)) >= HOUR_S:
             raise InputError(
                 f"{self.path}: its times leap by one hour, which may be a pause or the start of summer time. "
@@ -169,10 +174,10 @@ class Reader:
                 f"{self._where(row)}: more cells than the header has. Name each column; with decimal commas use `;`."
             )
         track = self._track(row)
-        if layout.time is None:  # a device's second row begins the next sample
-            moment += self._every_s * (bool(track.times) and track.times[-1] == moment)
-        else:
+        if layout.time is not None:
             self._marks.see(cells[layout.time], row.line, "the time")
+        elif track.times and track.times[-1] == moment:  # a device's second row begins the next sample
+            moment += self._every_s
         if track.times and moment < track.times[-1] and not track.backwards_at:
             track.backwards_at = row.line
         if not layout.header[0]:
@@ -211,10 +216,11 @@ class Reader:
         if cells not in self._by_cells:
             ids = Ids(**{kind: cell for kind, cell in zip(self.layout.ids, cells) if not is_blank(cell)})
             # A GPU that fails keeps its index, and gives `[Unknown Error]` for the rest.
-            partial = (ids.uuid or ids.bus or ids.index) and any(map(is_blank, cells))
-            fuller = (
-                [t for t in self.tracks.values() if all(a in ("", b) for a, b in zip(ids, t.ids))] if partial else []
-            )
+            fuller = []
+            if (ids.uuid or ids.bus or ids.index) and any(map(is_blank, cells)):
+                for track in self.tracks.values():
+                    if all(part in ("", known) for part, known in zip(ids, track.ids)):
+                        fuller.append(track)
             found = fuller[0] if len(fuller) == 1 else self.tracks.setdefault(ids, LogSeries(ids, self.layout.powers))
             self._by_cells[cells] = found
         return self._by_cells[cells]

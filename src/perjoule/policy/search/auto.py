@@ -97,8 +97,11 @@ class Auto(Algorithm):
             self.findings.append(f"The search gave up: {len(failed)} trials failed before any had worked.")
             return None
         ran_out = len(self._with_status(OOM))
-        families = [family for family in self.space.families if all(family != other.family for other in failed)]
-        guesses = [setting for family in families for setting in self._within(family, _RETREAT**ran_out)[:1]]
+        failed_families = {setting.family for setting in failed}
+        guesses = []
+        for family in self.space.families:
+            if family not in failed_families:
+                guesses += self._within(family, _RETREAT**ran_out)[:1]
         if guesses and ran_out < 2:
             guess = min(guesses, key=lambda s: (sum(s.degrees == other.degrees for other in failed), self._guess(s)))
             return Trial(guess, "the best guess with room to spare" if ran_out else "the best guess that should fit")
@@ -110,7 +113,8 @@ class Auto(Algorithm):
             return chosen and Trial(chosen, "holds the least")
         # The model may have the order wrong, so those that it counts alike get their turn.
         alike = [s for s in leanest if forecast.count(s) <= _HOPELESS * forecast.count(chosen)]
-        untried = [s for s in alike if all(s.degrees != other.degrees for other in self.results if other in leanest)]
+        tried = {setting.degrees for setting in self.results if setting in leanest}
+        untried = [setting for setting in alike if setting.degrees not in tried]
         if untried:
             return Trial(min(untried, key=forecast.count), "holds the least of its layout")
         self._prune(self.space.settings(), "what holds the least ran out of memory")
@@ -209,7 +213,7 @@ class Auto(Algorithm):
                 why = f"the model expects {amount} the {forecast.capacity / GIB:.3g} GiB allowed"
                 reasons.update(dict.fromkeys(hopeless, why))
             fitting = [s.recompute_layers for s in self._with_status(OK) if s.family == family]
-            for setting in members if fitting else ():
-                if setting.recompute_layers > min(fitting):
+            for setting in members:
+                if fitting and setting.recompute_layers > min(fitting):
                     reasons[setting] = f"it fits with {min(fitting)} layers recomputed, and more only add work"
         return {setting: why for setting, why in reasons.items() if setting not in self.results}

@@ -67,7 +67,9 @@ class Confirmation(Search):
             return None
         objective, measured = self._objective, {s: results[:rounds] for s, results in self._measured.items()}
         means = {setting: _mean(results) for setting, results in measured.items()}
-        logs = {s: [math.log(objective.score(result) or 0) for result in results] for s, results in measured.items()}
+        logs = {}
+        for setting, results in measured.items():
+            logs[setting] = [math.log(objective.score(result) or 0) for result in results]
         ranking = objective.ranking(means)
         least_lead = max(math.log1p(SAME), _least_clear_lead(list(logs.values())))
         level = {setting: statistics.fmean(values) for setting, values in logs.items()}
@@ -90,7 +92,9 @@ def _least_clear_lead(logs: list[list[float]]) -> float:
     if count == 1:
         return 0.0
     by_round = [statistics.fmean(values) for values in zip(*logs)]
-    gaps = [[value - mean for value, mean in zip(values, by_round)] for values in logs]
+    gaps = []
+    for values in logs:
+        gaps.append([value - mean for value, mean in zip(values, by_round)])
     freedom = (count - 1) * (rounds - 1)
     variance = sum(statistics.variance(values) for values in gaps) / (count - 1)
     return t_quantile(freedom, 1 - RISK / (count * (count - 1))) * math.sqrt(2 * variance / rounds)

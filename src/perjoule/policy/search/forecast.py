@@ -52,12 +52,14 @@ class Forecast:
 
     def ran_out_with_less(self, setting: Setting) -> bool:
         """Whether a trial ran out of memory that held no more than this setting would, in every respect."""
-        return any(
-            result.status == OOM
-            and other.degrees == setting.degrees
-            and other.sharding_stage >= setting.sharding_stage
-            and other.batch_size <= setting.batch_size
-            and other.recompute_layers >= setting.recompute_layers
-            and self.count(other) <= self.count(setting)
-            for other, result in self._results.items()
-        )
+        for other, result in self._results.items():
+            if (
+                result.status == OOM
+                and other.degrees == setting.degrees
+                and other.sharding_stage >= setting.sharding_stage
+                and other.batch_size <= setting.batch_size
+                and other.recompute_layers >= setting.recompute_layers
+                and self.count(other) <= self.count(setting)
+            ):
+                return True
+        return False

@@ -36,11 +36,10 @@ class Objective:
     def ranking(self, results: Mapping[Setting, Measurement], allowance: float = 0.0) -> list[Setting]:
         """The settings that may win, best first. `allowance` is added to the slowdown."""
         pace = fastest(results)
-        eligible = [
-            setting
-            for setting, result in results.items()
-            if pace and self.score(result) and self.fast_enough(result, results[pace], allowance)
-        ]
+        eligible = []
+        for setting, result in results.items():
+            if pace and self.score(result) and self.fast_enough(result, results[pace], allowance):
+                eligible.append(setting)
         return sorted(eligible, key=lambda setting: -(self.score(results[setting]) or 0))
 
 

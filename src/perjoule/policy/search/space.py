@@ -63,11 +63,13 @@ class Space:
         return memory.peak
 
     def settings(self) -> list[Setting]:
-        return [family.recomputing(layers) for family in self.families for layers in self.recomputed]
+        return [family.recomputing(layers) for family, layers in itertools.product(self.families, self.recomputed)]
 
     def varying(self) -> list[str]:
         """The axes that tell its settings apart."""
-        values = {axis: {getattr(family, axis) for family in self.families} for axis in Setting._fields}
+        values = {}
+        for axis in Setting._fields:
+            values[axis] = {getattr(family, axis) for family in self.families}
         values["recompute_layers"] = set(self.recomputed)
         return [axis for axis in values if len(values[axis]) > 1] or ["batch_size"]
 
@@ -98,12 +100,14 @@ def make_space(
         if layers not in range(most + 1):
             raise InputError(f"{workload.model(base)} cannot recompute {layers} layers. Choose from 0 to {most}.")
     foreign = LAYOUT_AXES if base.platform.is_ipu else IPU_AXES
-    values = {
-        axis: sorted(
-            set(given.get(axis) or (usual[axis] if axis in tuned and axis not in foreign else [getattr(default, axis)]))
-        )
-        for axis in Setting._fields
-    }
+    values = {}
+    for axis in Setting._fields:
+        if given.get(axis):
+            values[axis] = sorted(set(given[axis]))
+        elif axis in tuned and axis not in foreign:
+            values[axis] = sorted(set(usual[axis]))
+        else:
+            values[axis] = [getattr(default, axis)]
     recomputed, values["recompute_layers"] = values["recompute_layers"], [0]
     combinations = [Setting(*chosen) for chosen in itertools.islice(itertools.product(*values.values()), 10**5)]
     if len(combinations) > MAX_COMBINATIONS:

@@ -39,11 +39,11 @@ class PassLog:
         sensors = Selection(dict.fromkeys(ACCELERATOR_METHODS, "optional"))
         collector = scratch_collector(sensors, monitor_interval_ms(), Rank(0, 1, 0, host))
         self._collector = self._closing.enter_context(collector)
-        self._logs = {
-            column: Path(f"{log_prefix()}+{channel['scope']}{channel['name'].partition(':')[2]}.power.csv")
-            for column, channel in enumerate(self._collector.sensors["channels"], 2)
-            if channel["scope"] in ("gpu", "ipu")
-        }
+        self._logs = {}
+        for column, channel in enumerate(self._collector.sensors["channels"], 2):
+            if channel["scope"] in ("gpu", "ipu"):
+                index = channel["name"].partition(":")[2]
+                self._logs[column] = Path(f"{log_prefix()}+{channel['scope']}{index}.power.csv")
         for path in self._logs.values():
             path.write_text("Time,Power\n")
         if not self._logs:

@@ -32,11 +32,11 @@ class ProfileFile:
             stored = json.loads(self._path.read_text(encoding="utf-8-sig"))
             if stored.get("work") == self._work:
                 self._evaluation = {name: dict(stored[name]) for name in self._evaluation}
-                figures = [
-                    float(stored[name].get(_key(limit), math.nan))
-                    for limit in limits
-                    for name in ("train_power", "train_throughput")
-                ]
+                known = []
+                for limit in limits:
+                    for name in ("train_power", "train_throughput"):
+                        known.append(float(stored[name].get(_key(limit), math.nan)))
+                figures = known
         figures = all_gather(figures)[0]
         for limit, watts, rate in zip(limits, figures[::2], figures[1::2]):
             if watts > 0 and rate > 0:

@@ -142,8 +142,11 @@ class IpuBackend:
         """This instance's rows of each of the step's updates."""
         spec, rank = self.spec, self._rank
         rows, updates = spec.batch_size * spec.accumulation * spec.replication_factor, spec.device_iterations
-        firsts = [((index * updates + update) * rank.world + rank.index) * rows for update in range(updates)]
-        return [torch.cat(parts) for parts in zip(*(self._task.batch(first, rows) for first in firsts))]
+        batches = []
+        for update in range(updates):
+            first = ((index * updates + update) * rank.world + rank.index) * rows
+            batches.append(self._task.batch(first, rows))
+        return [torch.cat(parts) for parts in zip(*batches)]
 
     def compile(self) -> None:
         if self._task.predicts:  # first, and off the IPUs again, which hold one program at a time
