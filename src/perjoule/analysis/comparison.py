@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding
 from perjoule.analysis.labels import phrase
 from perjoule.analysis.pairing import Neighbours, pair_up
-from perjoule.analysis.repeats import METRIC_WORDS, RunGroup, check_metric_words, gain
+from perjoule.analysis.repeats import RunGroup, check_metric_words, gain
 from perjoule.analysis.roles import (
     ALLOWED_AS,
     UNASKED,
@@ -29,8 +29,6 @@ from perjoule.energy.channel import MEASURED
 
 BETTER, WORSE, NOISE, NEEDS_REPEATS, REFUSED = "better", "worse", "inside the noise", "needs repeats", "refused"
 MISSING, UNRELIABLE, IMPORTED = "missing", "unreliable", "imported, no verdict"
-# Users' checks on these rest on being judged by METRIC_WORDS alone, unless they ask for more.
-_FIRST_WORKLOADS = ("gpt2", "capriccio")
 _SHOWN_AS = {"max_len": "length", "fast_paths": "fast paths", "code_digest": "code", "script_digest": "script's code"}
 _SHOWN_LENGTH = {"data": 15, "code_digest": 10, "script_digest": 10}
 
@@ -224,8 +222,8 @@ def _chosen(a: RunGroup, b: RunGroup, words: Collection[str]) -> list[Metric]:
     """Returns the metrics to judge, as A describes them where it does."""
     if not words and (a.imported_from or b.imported_from):
         words = ("throughput", "efficiency")
-    elif not words and a.work.workload in _FIRST_WORKLOADS:
-        words = METRIC_WORDS
+    elif not words:
+        words = a.runs[0].description.declared.compared
     wanted: set[str] = set()
     for side in (a, b):
         if words:

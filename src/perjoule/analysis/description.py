@@ -9,6 +9,7 @@ import re
 from typing import Any, NamedTuple
 
 from perjoule.core.metrics import HIGHER, LOWER, Metric
+from perjoule.core.workload import Workload
 from perjoule.workloads import WORKLOADS, find
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -23,6 +24,16 @@ class Description(NamedTuple):
     paths: frozenset[str]
     work: frozenset[str]  # the parameters that change the work
     metrics: dict[str, Metric]
+
+    @property
+    def declared(self) -> Workload[Any]:
+        """The built-in workload's declaration, or the defaults: a user's code is never imported to read a result."""
+        return _declared(self.workload)
+
+
+@functools.cache
+def _declared(name: str) -> Workload[Any]:
+    return find(name) if name in WORKLOADS else Workload(name)
 
 
 def printable(value: Any) -> str:

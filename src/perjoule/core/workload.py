@@ -92,6 +92,8 @@ class Workload(Generic[AnySpec]):
     is_external = False  # a user's program takes the steps, and each rank's record holds the work that it did
     unshown: tuple[str, ...] = ()  # those of its `settings` that a terminal leaves to the CSV file
     tuning: Tuning | None = None  # what the tuner may vary
+    compared: tuple[str, ...] = ()  # the words of --metrics by which `compare` judges it unasked; else its headlines
+    size_aliases: tuple[tuple[str, str], ...] = ()  # a size, and another name by which a contract may select it
 
     def __init__(self, name: str) -> None:
         self.name = name  # in the table, or `module:Class`

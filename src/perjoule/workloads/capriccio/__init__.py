@@ -29,6 +29,7 @@ class Capriccio(Workload[FineTuneSpec]):
     spec = FineTuneSpec
     platforms = ("cpu", "cuda", "ipu")
     sizes = ("tiny",)
+    compared = ("throughput", "efficiency", "time-to-target", "energy-to-target")
     metrics = (
         Metric("accuracy", "Accuracy", "Accuracy", better=HIGHER, headline=True),
         Metric("majority_baseline", "Majority baseline", "MajorityBaseline", headline=True),

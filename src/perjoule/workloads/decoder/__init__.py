@@ -26,6 +26,8 @@ class Gpt2(DecoderWorkload[Gpt2Spec]):
     platforms = (*DecoderWorkload.platforms, "ipu")
     sizes = tuple(SHAPES)
     tuning = DecoderTuning((*LAYOUT_AXES, *IPU_AXES))
+    compared = ("throughput", "efficiency")
+    size_aliases = (("117M", "gpt2"),)
 
     def canonical(self, spec: Gpt2Spec) -> Gpt2Spec:
         check_gpt2_shape(spec)
