@@ -17,6 +17,7 @@ from support.instant_slurm import instant_slurm
 from perjoule.analysis.contract import check_names, read_contract
 from perjoule.core.errors import InputError
 from perjoule.core.hostlist import expand
+from perjoule.study.tuner import job as tuning_job
 from perjoule.suite import each_node
 from perjoule.suite.nodes import barred_nodes, read_cluster
 from perjoule.suite.slurm import request_of
@@ -115,7 +116,7 @@ def test_wrong_nodes_a_wrong_queue_and_the_tuner_are_refused(cluster, monkeypatc
     with pytest.raises(InputError, match="Did you mean batch"):
         each_node.checked_hosts(None, ["btch"], read_cluster())
     with pytest.raises(InputError, match="not the tuner"):
-        each_node.check_request(SimpleNamespace(benchmark="tune"), ROOT)
+        tuning_job.plan(Path(), SimpleNamespace(each_node="ALL"))
 
 
 # While the marker exists, every product on n2 takes 30 ms longer, which is over 100 times as long.

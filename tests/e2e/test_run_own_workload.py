@@ -25,7 +25,8 @@ def test_a_package_with_a_neighbour_a_path_and_an_awkward_default_runs_in_place(
     assert (row["Status"], row["Size"], row["Notes"]) == ("ok", "8", "a, 'b' $c")
     spec = read_json("runs/000000/000000_benchmark/work/result.json")["spec"]
     assert (spec["workload"], spec["source"]) == ("lab.products:Matmul", str(Path("my input").resolve()))
-    assert sorted(path.name for path in Path("runs/000000/code/src").glob("[!_]*")) == ["helper.py", "lab", "perjoule"]
+    copied = sorted(path.name for path in Path("runs/000000/code/src").glob("[!_]*"))
+    assert copied == ["helper.py", "lab", "perjoule.py", "perjoule.zip"]
 
 
 @pytest.mark.slow

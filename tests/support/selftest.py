@@ -12,10 +12,10 @@ from perjoule.core.files import read_record, write_record
 from perjoule.core.ranks import Rank
 from perjoule.core.run_folder import RunFolder
 from perjoule.selftest.declaration import SelftestPlan
+from perjoule.selftest.job import write_data
 from perjoule.selftest.plan import make_plan
 from perjoule.selftest.report import SelftestReport
 from perjoule.selftest.runner import Runner
-from perjoule.selftest.text import write_data
 from perjoule.suite.benchmarks import SELFTEST, SHIPPED
 from perjoule.workloads import WORKLOADS, find
 from support.commands import environment

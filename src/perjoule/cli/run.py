@@ -5,30 +5,24 @@ from __future__ import annotations
 import argparse
 import re
 import shlex
-import signal
 import sys
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from perjoule.cli.dry_run import FIRST_WORDS
-from perjoule.cli.table import print_outcome
+from perjoule.cli.kinds import KINDS, load
 from perjoule.cli.terminal import progress_bar
 from perjoule.core.errors import InputError, RunFailure
 from perjoule.core.files import read_record
-from perjoule.core.hostlist import expand
-from perjoule.core.locations import SUITE_FOLDERS, suite_root
 from perjoule.core.log import log
+from perjoule.core.supervisor import interrupt_on_termination
 from perjoule.results.status import log_tail
 from perjoule.suite import slurm
-from perjoule.suite.benchmarks import NAMES, SELFTEST, TUNERS, Benchmark, locate
-from perjoule.suite.context import CONTROLS, PREFIX, Context
-from perjoule.suite.drive import Refused, RunDriver, find_run
+from perjoule.suite.benchmarks import NAMES
+from perjoule.suite.context import Context
+from perjoule.suite.drive import TABLE_FILE, Refused, find_run
 from perjoule.suite.each_node import WHOLE_QUEUE
-from perjoule.suite.jube import require_jube
 from perjoule.suite.jube_files import job_folders, planned_jobs
-from perjoule.suite.jube_script import with_command
+from perjoule.suite.launch import Interrupted, RunRequest, dry_run, resume_run, run_benchmark
 from perjoule.suite.submission_queue import WAIT_MINUTES, held_jobs
 
 
@@ -61,27 +55,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs="*", metavar="-- COMMAND", help="for custom; a word {NAME} is a parameter")
 
 
-def _environment(arguments: argparse.Namespace) -> dict[str, str]:
-    env: dict[str, str] = {}
-    for setting in arguments.settings:
-        name, equals, value = setting.partition("=")
-        if not equals or not re.fullmatch(r"\w+", name, re.ASCII):
-            raise InputError(f"-p {setting} is not NAME=VALUE. Write it as -p gas=16,32.")
-        if name.lower() in CONTROLS and name.lower() != "site":
-            raise InputError(f"{name} is not a parameter. Set {PREFIX}{name.upper()} in the environment.")
-        if env.setdefault(PREFIX + name.upper(), value) != value:
-            raise InputError(f"parameter {name} is given twice. To sweep it, write -p {name}=A,B.")
-    if arguments.site:
-        env[PREFIX + "SITE"] = arguments.site
-    if arguments.dry_run:
-        env[PREFIX + "DRY_RUN"] = "1"
-    if arguments.each_node is not None:
-        if not expand(arguments.each_node):
-            raise InputError("the host list of --each-node is empty. Name nodes, or give no list for the whole queue.")
-        env[PREFIX + "EACH_NODE"] = arguments.each_node
-    return env
-
-
 def _wait_minutes(given: float | None, each_node: str | None) -> float:
     if given is not None and not each_node:
         raise InputError("--wait is for a run with --each-node. Drop it.")
@@ -90,16 +63,23 @@ def _wait_minutes(given: float | None, each_node: str | None) -> float:
     return given or WAIT_MINUTES
 
 
-def _suite(benchmark: Benchmark) -> Path:
-    """The folders that `perjoule init` made, when started in them."""
-    here = Path.cwd()
-    for folder in (here, here.parent):
-        needed = (*SUITE_FOLDERS, "jube/perjoule_bridge.py", f"benchmarks/{benchmark.launcher[0]}")
-        if all((folder / name).exists() for name in needed):
-            if folder != suite_root():
-                log.info(f"using the suite in {folder}")
-            return folder
-    return suite_root()
+def _request(arguments: argparse.Namespace) -> RunRequest:
+    parameters: dict[str, str] = {}
+    for setting in arguments.settings:
+        name, equals, value = setting.partition("=")
+        if not equals or not re.fullmatch(r"\w+", name, re.ASCII):
+            raise InputError(f"-p {setting} is not NAME=VALUE. Write it as -p gas=16,32.")
+        if parameters.setdefault(name, value) != value:
+            raise InputError(f"parameter {name} is given twice. To sweep it, write -p {name}=A,B.")
+    return RunRequest(
+        benchmark=arguments.benchmark,
+        tags=arguments.tag,
+        parameters=parameters,
+        site=arguments.site,
+        out=arguments.out,
+        each_node=arguments.each_node,
+        command=arguments.command,
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -108,75 +88,60 @@ def execute(arguments: argparse.Namespace) -> int:
         raise InputError("--resume takes a run as it is. Give it alone.")
     if not arguments.resume and not arguments.benchmark:
         raise InputError(f"name a benchmark before the options: {', '.join(NAMES)}.")
-    env, resumed = _environment(arguments), arguments.resume and find_run(arguments.resume)
-    minutes = _wait_minutes(arguments.wait, Context.load(resumed).each_node if resumed else arguments.each_node)
-    if not resumed:
-        benchmark, folder = locate(arguments.benchmark)
-        env[PREFIX + "WORKLOAD_DIR"] = str(folder)
-        benchmark = with_command(benchmark, arguments.command, env)
-        out = (arguments.out or Path(benchmark.outpath)).absolute()
-    jube = require_jube()
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
-    driver = RunDriver(jube)
+    interrupt_on_termination()
     try:
-        if arguments.dry_run:
-            return _dry_run(driver, benchmark, arguments.tag, env, out)
-        with progress_bar("jobs", "ended") as driver.report:
-            if resumed:
-                driver.resume(resumed)
-            else:
-                driver.start(benchmark, _suite(benchmark), arguments.tag, env, out)
-            driver.wait(minutes)
-        assert driver.run
-        context = Context.load(driver.run)
-        if context.builds_image:
-            return _report_image(driver.run)
-        succeeded = _printer(context.benchmark)(driver.run, driver.table())
-        return 0 if succeeded and len(job_folders(driver.run)) == planned_jobs(driver.run) else 1
+        return _resume(arguments) if arguments.resume else _start(arguments)
     except Refused:
         return 2
     except RunFailure as failure:
         log.error(failure)
         return 1
-    except KeyboardInterrupt:
-        _say_how_to_go_on(driver.run)
+    except Interrupted as interruption:
+        print_how_to_go_on(interruption.run)
         return 130
 
 
-def _printer(benchmark: str) -> Callable[[Path, Path], bool]:
-    """The tuner and the self-test take as long to import as all else."""
-    if benchmark not in (*TUNERS.values(), SELFTEST):
-        return print_outcome
-    from perjoule.cli import selftest_job, tune_job
-
-    return selftest_job.print_outcome if benchmark == SELFTEST else tune_job.print_outcome
-
-
-def _dry_run(driver: RunDriver, benchmark: Benchmark, tags: list[str], env: dict[str, str], out: Path) -> int:
-    with tempfile.TemporaryDirectory() as scratch:
-        shown = driver.start(benchmark, _suite(benchmark), tags, env, Path(scratch, "out"))
-    print(shown[shown.index(FIRST_WORDS) :].replace(str(Path(scratch, "out")), str(out)), end="")
-    return 0
+def _start(arguments: argparse.Namespace) -> int:
+    request = _request(arguments)
+    minutes = _wait_minutes(arguments.wait, request.each_node)
+    if arguments.dry_run:
+        print(dry_run(request), end="")
+        return 0
+    with progress_bar("jobs", "ended") as progress:
+        run = run_benchmark(request, minutes, progress)
+    return 0 if print_run(run) else 1
 
 
-def _report_image(run: Path) -> int:
-    failed = False
+def _resume(arguments: argparse.Namespace) -> int:
+    run = find_run(arguments.resume)
+    minutes = _wait_minutes(arguments.wait, Context.load(run).each_node)
+    with progress_bar("jobs", "ended") as progress:
+        resume_run(run, minutes, progress)
+    return 0 if print_run(run) else 1
+
+
+def print_run(run: Path) -> bool:
+    """Print the outcome of a finished run of any kind, and return whether every job did what was asked of it."""
+    print_outcome = load(KINDS[Context.load(run).kind].print_outcome)
+    return print_outcome(run, run / TABLE_FILE) and len(job_folders(run)) == planned_jobs(run)
+
+
+def print_image_outcome(run: Path, csv: Path) -> bool:
+    """Print the end of the build's log, and return whether the image was built. Such a run has no table."""
+    built = True
     for folder in job_folders(run):
-        ending = folder.ending.read_text().strip()
-        name = read_record(folder.job, "job")["output_log" if ending == "exit 0" else "error_log"]
-        lines = log_tail(folder.path / name).strip().splitlines()
+        ending, record = folder.ending.read_text().strip(), read_record(folder.job, "job")
         if ending == "exit 0":
-            print(*lines[-1:])
-        else:
-            failed = True
-            log.error(f"the image was not built ({ending}). See {folder.path / name}:")
-            print(*lines[-10:], sep="\n", file=sys.stderr)
-    return int(failed)
+            print(*log_tail(folder.path / record["output_log"]).strip().splitlines()[-1:])
+            continue
+        built, error_log = False, folder.path / record["error_log"]
+        log.error(f"the image was not built ({ending}). See {error_log}:")
+        print(*log_tail(error_log).strip().splitlines()[-10:], sep="\n", file=sys.stderr)
+    return built
 
 
-def _say_how_to_go_on(run: Path | None) -> None:
+def print_how_to_go_on(run: Path | None) -> None:
+    """Print the commands that resume an interrupted run, and that cancel its jobs."""
     if run is None or not planned_jobs(run):
         print("\nperjoule: interrupted before any job was submitted.", file=sys.stderr)
         return

@@ -6,10 +6,11 @@ import hashlib
 import importlib.util
 import json
 import subprocess
+import zipfile
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from perjoule.core.locations import PACKAGE, suite_root
+from perjoule.core.locations import ARCHIVE, PACKAGE, suite_root
 
 _MAX_SOURCE_BYTES = 2**20
 _OUTPUT_MARKS = ("configuration.xml", "[0-9]*/configuration.xml", ".singularity.d", "pyvenv.cfg")
@@ -27,26 +28,48 @@ def is_source(path: Path) -> bool:
     return not any(any(path.glob(mark)) for mark in _OUTPUT_MARKS)
 
 
+def source_files(path: Path) -> Iterator[Path]:
+    """Yield the source files in a folder and below it. A file stands for itself."""
+    if not path.is_dir():
+        yield path
+        return
+    for child in sorted(filter(is_source, path.iterdir())):
+        yield from source_files(child)
+
+
 def file_digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def code_digest(modules: Sequence[str] = (), launcher: Path | None = None) -> str:
-    """Returns the SHA-256 of the package, the suite's scripts, and the top-level `modules` that a run adds.
+    """Return the SHA-256 of the package, the suite's scripts, and the top-level `modules` that a run adds.
 
     It is the same for a checkout, a wheel and a run's copy of either. `launcher` is the script that started this
     process, which counts too unless it is a true copy of one of the others.
     """
-    roots = [PACKAGE, *(suite_root() / name for name in _LAUNCHER_FOLDERS)]
+    digests = _archive_digests(ARCHIVE) if ARCHIVE else _file_digests(PACKAGE)
+    for name in _LAUNCHER_FOLDERS:
+        digests.update(_file_digests(suite_root() / name))
     for module in modules:
-        roots += _locations(module)
-    digests = {}
-    for root in roots:
-        for path in _code_files(root):
-            digests[path.relative_to(root.parent).as_posix()] = file_digest(path)
+        for location in _locations(module):
+            digests.update(_file_digests(location))
     if launcher and file_digest(launcher) not in digests.values():
         digests["__main__"] = file_digest(launcher)
     return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
+
+
+def _file_digests(root: Path) -> dict[str, str]:
+    digests = {}
+    for path in source_files(root):
+        if path.name.endswith(_CODE_SUFFIXES) and path.is_file():
+            digests[path.relative_to(root.parent).as_posix()] = file_digest(path)
+    return digests
+
+
+def _archive_digests(path: Path) -> dict[str, str]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if name.endswith(_CODE_SUFFIXES)]
+        return {name: hashlib.sha256(archive.read(name)).hexdigest() for name in names}
 
 
 def _locations(module: str) -> list[Path]:
@@ -54,14 +77,6 @@ def _locations(module: str) -> list[Path]:
     if not spec:
         return []
     return [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""] if place]
-
-
-def _code_files(path: Path) -> Iterator[Path]:
-    if path.is_dir():
-        for child in filter(is_source, path.iterdir()):
-            yield from _code_files(child)
-    elif path.name.endswith(_CODE_SUFFIXES):
-        yield path
 
 
 def source_commit() -> str | None:

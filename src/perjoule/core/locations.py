@@ -6,11 +6,14 @@ import os
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parents[1]
+ARCHIVE = PACKAGE.parent if PACKAGE.parent.is_file() else None  # a run's copy of the package is a zip file
 SUITE_FOLDERS = ("aux", "benchmarks", "containers", "jube", "platform")
 
 
 def suite_root() -> Path:
-    """The folder that holds SUITE_FOLDERS: inside a wheel, else the checkout or a run's copy of it."""
+    """Return the folder that holds SUITE_FOLDERS: inside a wheel, else the checkout or a run's copy of it."""
+    if ARCHIVE:
+        return ARCHIVE.parents[1]
     packaged = PACKAGE / "_suite"
     return packaged if packaged.is_dir() else PACKAGE.parents[1]
 

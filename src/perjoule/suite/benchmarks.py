@@ -15,8 +15,8 @@ from perjoule.core.workload import Workload
 from perjoule.workloads import WORKLOADS, find
 
 TUNE = "tune"
-TUNERS = {"gpt2": TUNE, "llama": "tune-llama"}  # by workload. Their job is the tuner, whose trials start the launcher.
-SELFTEST = "selftest"  # its job runs trials of all workloads
+# The kinds of job. cli/kinds.py says how each is planned, run and shown.
+TRAINING, IMAGE, TUNER, SELFTEST = "training", "image", "tuner", "selftest"
 
 
 class Benchmark(NamedTuple):
@@ -25,6 +25,7 @@ class Benchmark(NamedTuple):
     workload: str
     launcher: tuple[str, ...]  # a file in benchmarks/, and its first arguments
     accelerators: tuple[Platform, ...]  # the first, unless the tag, the site or the machine has another
+    kind: str = TRAINING
     command: tuple[str, ...] = ()  # a user's own, whose words {NAME} add parameters to the script
 
     @property
@@ -32,19 +33,20 @@ class Benchmark(NamedTuple):
         return self.script.removesuffix(".yaml") + "_run"
 
 
+_GPT2, _LLAMA = ("gpt2/train_gpt2.py",), ("llama/train_llama.py",)
+_SELFTEST_WORKLOAD = "perjoule.selftest.declaration:SelfTest"
 # These have a script that is written by hand. `make generate` writes those of the other built-in workloads.
-SHIPPED = {
-    benchmark.name: benchmark
-    for benchmark in (
-        Benchmark("gpt2", "llm_benchmark_nvidia.yaml", "gpt2", ("gpt2/train_gpt2.py",), GPUS),
-        Benchmark("gpt2-ipu", "llm_benchmark_ipu.yaml", "gpt2", ("gpt2/train_gpt2.py",), (IPU,)),
-        Benchmark("llama", "llama_benchmark.yaml", "llama", ("llama/train_llama.py",), GPUS),
-        Benchmark("capriccio", "capriccio_benchmark.yaml", "capriccio", ("capriccio/train.py",), (*GPUS, IPU)),
-        Benchmark(TUNE, "tune.yaml", "gpt2", ("gpt2/train_gpt2.py",), (*GPUS, IPU)),
-        Benchmark(TUNERS["llama"], "llama_tune.yaml", "llama", ("llama/train_llama.py",), GPUS),
-        Benchmark(SELFTEST, "selftest.yaml", "perjoule.selftest.declaration:SelfTest", ("selftest.py",), (*GPUS, IPU)),
-    )
-}
+_WRITTEN_BY_HAND = (
+    Benchmark("gpt2", "llm_benchmark_nvidia.yaml", "gpt2", _GPT2, GPUS),
+    Benchmark("gpt2-ipu", "llm_benchmark_ipu.yaml", "gpt2", _GPT2, (IPU,)),
+    Benchmark("llama", "llama_benchmark.yaml", "llama", _LLAMA, GPUS),
+    Benchmark("capriccio", "capriccio_benchmark.yaml", "capriccio", ("capriccio/train.py",), (*GPUS, IPU)),
+    Benchmark(TUNE, "tune.yaml", "gpt2", _GPT2, (*GPUS, IPU), TUNER),
+    Benchmark("tune-llama", "llama_tune.yaml", "llama", _LLAMA, GPUS, TUNER),
+    Benchmark(SELFTEST, "selftest.yaml", _SELFTEST_WORKLOAD, ("selftest.py",), (*GPUS, IPU), SELFTEST),
+)
+SHIPPED = {benchmark.name: benchmark for benchmark in _WRITTEN_BY_HAND}
+TUNERS = {benchmark.workload: benchmark.name for benchmark in _WRITTEN_BY_HAND if benchmark.kind == TUNER}
 NAMES = list(dict.fromkeys([*SHIPPED, *WORKLOADS]))
 
 

@@ -20,7 +20,7 @@ from perjoule.core.platforms import CPU, PLATFORMS, Platform
 from perjoule.core.secrets import has_shell_text, holds_secrets
 from perjoule.core.workload import Workload
 from perjoule.suite import machine, platform_xml, slurm
-from perjoule.suite.benchmarks import SHIPPED, find_benchmark, size_parameter
+from perjoule.suite.benchmarks import IMAGE, SHIPPED, find_benchmark, size_parameter
 from perjoule.suite.jube_files import Configuration
 from perjoule.suite.nodes import smallest_share
 from perjoule.suite.sites import BUILT, Site, load_site, site_file
@@ -60,6 +60,11 @@ class Context:
     @property
     def workload(self) -> Workload[Any]:
         return find(find_benchmark(self.benchmark).workload)
+
+    @property
+    def kind(self) -> str:
+        """The kind of job that the run's jobs are."""
+        return IMAGE if self.builds_image else find_benchmark(self.benchmark).kind
 
     @property
     def platform(self) -> Platform:

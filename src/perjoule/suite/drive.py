@@ -28,6 +28,9 @@ from perjoule.suite.submit import still_runs
 
 _SQUEUE_EVERY_S = (2.0, 30.0)  # at first, and at most
 _LOOK_EVERY_S_PER_JOB = 0.005
+TABLE_FILE = "result.csv"
+
+JobProgress = Callable[[int, int, str], None]  # is told the jobs that have ended, all jobs, and what they are doing
 
 
 class Refused(Exception):
@@ -49,9 +52,8 @@ def find_run(path: Path) -> Path:
 class RunDriver:
     """Whoever changes a run holds its lock meanwhile, so any number of drivers may watch one run."""
 
-    def __init__(self, jube: Jube) -> None:
-        self._jube = jube
-        self.report: Callable[[int, int, str], None] | None = None  # jobs ended, all jobs, what they are doing
+    def __init__(self, jube: Jube, progress: JobProgress | None = None) -> None:
+        self._jube, self._progress = jube, progress
         self.run: Path | None = None
         self._lock: IO[str] | None = None
         self._next_look = 0.0
@@ -124,14 +126,13 @@ class RunDriver:
         with self._owning():
             return queue.watch()
 
-    def table(self) -> Path:
+    def write_table(self) -> None:
+        """Write the table of the whole run, from those of its parts."""
         assert self.run
-        path = self.run / "result.csv"
         with self._owning():
             first, *others = (self._on(run, "result", "--analyse", "--style", "csv") for run in self._jube_runs())
             rows = [table.strip().partition("\n")[2] for table in others]
-            write_text(path, "\n".join([first.strip(), *rows]) + "\n")
-        return path
+            write_text(self.run / TABLE_FILE, "\n".join([first.strip(), *rows]) + "\n")
 
     def _jube_runs(self) -> list[Path]:
         assert self.run
@@ -196,7 +197,7 @@ class RunDriver:
         time.sleep(0.5)
 
     def _tell(self, queued: dict[RunFolder, slurm.State] | None = None, watching: bool = False) -> None:
-        if not self.run or not self.report or time.monotonic() < self._next_look:
+        if not self.run or not self._progress or time.monotonic() < self._next_look:
             return
         if not (planned := planned_jobs(self.run)):
             return
@@ -213,7 +214,7 @@ class RunDriver:
         elif len(active) == 1:
             log = unmasked_tail(active[0].path / read_record(active[0].job, "job")["output_log"])
             detail = next(reversed(re.findall(r"^step \d+ \(\w+\)", log, re.MULTILINE)), detail)
-        self.report(sum(folder.ending.exists() for folder in folders), planned, detail)
+        self._progress(sum(folder.ending.exists() for folder in folders), planned, detail)
 
 
 def _reserve(out: Path) -> int:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from perjoule.core.errors import InputError, suggest
 from perjoule.core.hostlist import compress, expand
 from perjoule.suite import slurm
-from perjoule.suite.benchmarks import SELFTEST, TUNERS
 from perjoule.suite.context import Context
+from perjoule.suite.jube_files import read_configuration
 from perjoule.suite.nodes import Cluster, barred_nodes, read_cluster
-from perjoule.suite.plan import Planned, Planner, slot_of
+from perjoule.suite.plan import Planned, plan_benchmark, slot_of
 
 WHOLE_QUEUE = "ALL"  # Slurm's own word for it
 MAX_JOBS = 10_000
@@ -50,21 +50,20 @@ def _neighbours(hosts: Sequence[str], size: int, round: int) -> list[Group]:
     return [Group(chunk + (spare := tuple(hosts[: size - len(chunk)])), spare, round) for chunk in chunks]
 
 
-def check_request(context: Context, suite: Path) -> None:
-    if context.benchmark in TUNERS.values() or context.builds_image:
-        raise InputError("--each-node runs a benchmark, and not the tuner or the tag container. Drop one.")
-    if context.benchmark == SELFTEST:
-        raise InputError("the self-test is one job. Drop --each-node, or use it with `perjoule run probes`.")
+def check_request(run: Path, context: Context) -> None:
+    """Refuse --each-node where the site or the copy of the suite cannot do it."""
     if context.site.scheduler != "slurm":
         raise InputError("--each-node needs Slurm, and this site runs jobs on this machine. Drop it, or name a --site.")
-    if "each_node" not in (suite / "jube" / "perjoule_bridge.py").read_text(encoding="utf-8"):
-        raise InputError(f"the suite in {suite} is older than --each-node. Make a new copy with `perjoule init`.")
+    if not read_configuration(run).can_split:
+        raise InputError("this copy of the suite is older than --each-node. Make a new one with `perjoule init`.")
 
 
-def multiplied(run: Path, context: Context, planner: Planner, settings: list[Planned]) -> list[Planned]:
-    """`settings` are the script's own jobs. Each may have its own queue and its own number of nodes."""
+def on_each_node(run: Path, context: Context, settings: list[Planned]) -> list[Planned]:
+    """Plan each of the script's own jobs on each node. Each may have its own queue and its own number of nodes."""
     clusters = functools.cache(read_cluster)
-    work = [(setting, *found) for setting in settings for found in _groups_of(context, setting, clusters)]
+    work = []
+    for setting in settings:
+        work += [(setting, group, about) for group, about in _groups_of(context, setting, clusters)]
     if len(work) > MAX_JOBS:
         raise InputError(
             f"these nodes and values make {len(work)} jobs, and --each-node takes at most {MAX_JOBS}. "
@@ -72,7 +71,8 @@ def multiplied(run: Path, context: Context, planner: Planner, settings: list[Pla
         )
     planned = []
     for number, (setting, group, about) in enumerate(work):
-        entry = planner(context, setting.job.parameters, slot_of(run, context, number)._replace(hosts=group.hosts))
+        slot = slot_of(run, context, number)._replace(hosts=group.hosts)
+        entry = plan_benchmark(context, setting.job.parameters, slot)
         record: dict[str, Any] = {**entry.record, "workpackage": setting.number}
         record["labels"] = {**record["labels"], "round": group.round}
         record["group"] = {"hosts": group.hosts, "borrowed": group.borrowed, **about}

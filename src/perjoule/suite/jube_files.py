@@ -14,6 +14,8 @@ from perjoule.core.run_folder import RunFolder
 CONFIGURATION = "configuration.xml"
 STATE = "workpackages.xml"
 FIRST_STATE = ".first-workpackages.xml"  # our copy, from before any job was submitted
+_SETTING = re.compile(r"\$suite\.(?:count|number|size|text)\('(\w+)'")
+_FIRST_BRIDGE_CALL = "$suite.tend()"  # what the steps of the first release's suite call
 
 
 class Configuration(NamedTuple):
@@ -23,21 +25,28 @@ class Configuration(NamedTuple):
     settings: list[str]  # the names that the script asks the environment for
     sweeps: dict[str, int]  # the parameters in which a comma sweeps, and how many values each has unless it is set
     steps: list[str]
+    can_split: bool  # whether its bridge can hand the jobs over to suite/parts.py
 
 
 def read_configuration(run: Path) -> Configuration:
+    """Read the script that JUBE stored when the run began."""
     root = ElementTree.parse(run / CONFIGURATION).getroot()
     texts = {node.attrib["name"]: node.text or "" for node in root.iter("parameter")}
-    asked = {name: re.findall(r"\$suite\.(?:count|number|size|text)\('(\w+)'", text) for name, text in texts.items()}
-    sweeps = {
-        (asked[node.attrib["name"]] or [node.attrib["name"]])[0]: _default_values(node)
-        for node in root.iter("parameter")
-        if node.get("separator", ",") == ","
-    }
-    tags = sorted((node.text or "").strip() for node in root.iterfind("selection/tag"))
-    settings = sorted({name for names in asked.values() for name in names})
-    steps = [node.attrib["name"] for node in root.iter("step")]
-    return Configuration(next(root.iter("benchmark")).attrib["name"], tags, list(texts), settings, sweeps, steps)
+    asked = {name: _SETTING.findall(text) for name, text in texts.items()}
+    sweeps = {}
+    for node in root.iter("parameter"):
+        if node.get("separator", ",") == ",":
+            names = asked[node.attrib["name"]] or [node.attrib["name"]]
+            sweeps[names[0]] = _default_values(node)
+    return Configuration(
+        benchmark=next(root.iter("benchmark")).attrib["name"],
+        tags=sorted((node.text or "").strip() for node in root.iterfind("selection/tag")),
+        parameters=list(texts),
+        settings=sorted(set().union(*asked.values())),
+        sweeps=sweeps,
+        steps=[node.attrib["name"] for node in root.iter("step")],
+        can_split=all(node.get("active") != _FIRST_BRIDGE_CALL for node in root.iter("do")),
+    )
 
 
 def exported_parameters(run: Path) -> list[str]:

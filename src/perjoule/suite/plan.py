@@ -11,7 +11,7 @@ from perjoule.core.accelerators import GIB
 from perjoule.core.errors import InputError
 from perjoule.core.files import write_record, write_text
 from perjoule.core.run_folder import RunFolder
-from perjoule.core.secrets import holds_secrets, with_digests
+from perjoule.core.secrets import holds_secrets, mask, secrets_in, with_digests
 from perjoule.core.workload import Workload
 from perjoule.suite import machine
 from perjoule.suite.context import Context, check_job_count
@@ -20,6 +20,7 @@ from perjoule.suite.jube_files import read_workpackages, work_folder
 from perjoule.suite.scaling import with_scaling
 from perjoule.suite.scripts import Slot, benchmark_script, compile_cache, image_script, scheduler_of
 
+DRY_RUN_START = "----- script of job"
 _SHORT_NAMES = {"batch_size": "batch", "global_batch_size": "global batch", "sequence_length": "length"}
 
 
@@ -31,18 +32,22 @@ class Planned(NamedTuple):
     summary: str  # one line, for a dry run
     trial_script: str = ""
 
+    @property
+    def workpackage(self) -> int:
+        """JUBE's number for its parameters. The jobs of --each-node that differ only in their nodes share one."""
+        return self.record.get("workpackage", self.number)
+
 
 Planner = Callable[[Context, dict[str, str], Slot], Planned]
 
 
-def plan(run: Path, context: Context, planner: Planner) -> list[Planned]:
+def plan_jobs(run: Path, context: Context, planner: Planner) -> list[Planned]:
+    """Plan one job for each of JUBE's workpackages."""
     workpackages = read_workpackages(run)
     check_job_count(len(workpackages))
     planned = []
     for number, parameters in with_scaling(context, workpackages).items():
         planned.append(planner(context, parameters, slot_of(run, context, number)))
-    if context.builds_image and len({entry.job.image for entry in planned}) < len(planned):
-        raise InputError("the tag container builds one image, so it takes no sweep. Unset the swept parameters.")
     return planned
 
 
@@ -118,6 +123,7 @@ def job_record(context: Context, job: Job) -> dict[str, Any]:
         status = job.image.stat()
         image = {"path": str(job.image), "bytes": status.st_size, "modified": status.st_mtime}
     return {
+        "kind": context.kind,
         "labels": {**labels, "system": context.system, "dataset": job.dataset, "nodes": job.count("nodes")},
         "spec": asdict(job.spec),
         "world": job.ranks,
@@ -134,3 +140,23 @@ def job_record(context: Context, job: Job) -> dict[str, Any]:
             "parameters": with_digests({name: value for name, value in parameters.items() if name != "suite"}),
         },
     }
+
+
+def dry_run_text(planned: list[Planned]) -> str:
+    """Return the jobs' scripts and a line for each job, with secrets masked."""
+    secrets = secrets_in([entry.job.parameters for entry in planned])
+    lines, shown = [], set()
+    for entry in sorted(planned, key=lambda entry: entry.number):
+        if entry.workpackage in shown:
+            continue
+        shown.add(entry.workpackage)
+        lines.append(f"{DRY_RUN_START} {entry.number} -----\n{mask(entry.script, secrets)}")
+        if entry.trial_script:
+            lines.append(f"----- script of its trials -----\n{mask(entry.trial_script, secrets)}")
+    for entry in planned:
+        lines.append(f"job {entry.number}: {mask(entry.summary, secrets)}")
+        lines += [f"  warning: {warning}" for warning in entry.job.warnings]
+    hours = sum(entry.job.count("nodes") * (entry.record["seconds"] or 0) for entry in planned) / 3600
+    cost = f", at most {hours:g} node-hours" if hours else ""
+    lines.append(f"{len(planned)} job(s){cost}. Nothing was submitted.")
+    return "\n".join(lines)

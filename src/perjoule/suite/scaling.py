@@ -9,7 +9,6 @@ from typing import Any
 
 from perjoule.analysis.scaling import mixture
 from perjoule.core.errors import InputError, suggest
-from perjoule.suite.benchmarks import TUNERS
 from perjoule.suite.context import Context
 from perjoule.suite.jobs import Job, read_job, resolved
 
@@ -37,8 +36,6 @@ def with_scaling(context: Context, workpackages: dict[int, Parameters]) -> dict[
 def _has_batch(context: Context, kind: str) -> bool:
     if kind not in _DERIVED:
         raise InputError(f"scaling cannot be {kind!r}. {suggest(kind, _DERIVED)}")
-    if context.benchmark in TUNERS.values():
-        raise InputError("a tuning chooses the batches itself. Drop scaling, and set global_batch_size.")
     if "global_batch_size" not in [p.name for p in context.workload.spec.parameters()]:
         if kind == STRONG:
             raise InputError(f"{context.workload.title} has no global batch to hold fixed. Drop scaling.")

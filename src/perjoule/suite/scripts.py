@@ -99,7 +99,7 @@ def image_script(context: Context, job: Job, slot: Slot) -> str:
     if base := context.site.image_base:
         command += ["--build-arg", f"BOOTSTRAP={'localimage' if Path(base).exists() else 'docker'}"]
         command += ["--build-arg", f"BASE={base.removeprefix('docker://')}"]
-    command += _split(context.site.build_options, "build_options")
+    command += split_entries(context.site.build_options, "build_options")
     return _launched_script(context, job, slot, shlex.join(command), [*_modules(context), job.parameters["preprocess"]])
 
 
@@ -146,7 +146,10 @@ def _placement(slot: Slot) -> list[str]:
 
 def _starter(context: Context, parameters: dict[str, str]) -> list[str]:
     starter = split_parameter(parameters, "starter")
-    theirs = [*_split(context.site.launcher_options, "launcher_options"), *split_parameter(parameters, "args_starter")]
+    theirs = [
+        *split_entries(context.site.launcher_options, "launcher_options"),
+        *split_parameter(parameters, "args_starter"),
+    ]
     if starter and Path(starter[0]).stem in _MPI_LAUNCHERS:
         count = [] if {"-n", "-np", "--np"} & {*starter, *theirs} else ["-n", parameters["tasks"]]
         return ["env", f"WORLD_SIZE={parameters['tasks']}", *starter, *count, *theirs]  # PALS sets no such variable
@@ -156,12 +159,12 @@ def _starter(context: Context, parameters: dict[str, str]) -> list[str]:
     return [*starter, *ours, *theirs]
 
 
-def _split(entries: list[str], name: str) -> list[str]:
+def split_entries(entries: list[str], name: str) -> list[str]:
     return [word for entry in entries for word in split_parameter({name: entry}, name)]
 
 
 def _modules(context: Context) -> list[str]:
-    modules = _split(context.site.modules, "modules")
+    modules = split_entries(context.site.modules, "modules")
     if not modules:
         return []
     return ["type module > /dev/null 2>&1 || source /etc/profile || true", f"module load {shlex.join(modules)} || exit"]
@@ -210,7 +213,7 @@ def _trainer(context: Context, job: Job, code: Path) -> list[str]:
     if context.platform.is_ipu and job.ranks > 1:
         counts = {"num-instances": job.ranks, "num-replicas": spec.data_parallel(job.ranks)}
         counts["ipus-per-replica"] = spec.ipus_per_replica
-        options = [*(f"--{n}={v}" for n, v in counts.items()), *_split(site.poprun_options, "poprun_options")]
+        options = [*(f"--{n}={v}" for n, v in counts.items()), *split_entries(site.poprun_options, "poprun_options")]
         lines.append(shlex.join(["poprun", *options]))
     python = site.python or ("python3" if job.image else sys.executable)
     launcher, *arguments = find_benchmark(context.benchmark).launcher
@@ -229,7 +232,7 @@ def _container(context: Context, job: Job, run: Path) -> str:
         if re.search("[,:]", str(path)):
             raise InputError(f"Apptainer cannot bind {path}, for its comma or colon. Use another folder.")
     binds = [word for bind in [*map(str, folders), *context.site.binds] for word in ("--bind", bind)]
-    options = _split(context.site.container_options, "container_options")
+    options = split_entries(context.site.container_options, "container_options")
     found = ['"${host_paths[@]}"'] if context.platform.host_paths else []
     return " ".join(
         ["$apptainer exec", *found, shlex.join([*context.platform.container_flags, *binds, *options, str(job.image)])]

@@ -12,9 +12,12 @@ from typing import Any
 from perjoule.core import supervisor
 from perjoule.core.files import copy_text, is_private, read_record, try_lock, write_text
 from perjoule.core.run_folder import RunFolder
+from perjoule.core.secrets import without_secrets
+from perjoule.results import row
 from perjoule.suite import parts
 from perjoule.suite.jube_files import STATE, keep_first_state, make_state_private, work_folder
 from perjoule.suite.slurm import sbatch
+from perjoule.workloads import stored
 
 
 def submit(work: Path, number: int) -> dict[str, Any]:
@@ -83,3 +86,10 @@ def still_runs(folder: RunFolder) -> bool:
     if not folder.ending.exists():
         folder.end("signal")
     return False
+
+
+def row_lines(record: dict[str, Any]) -> str:
+    """Return the lines for JUBE's table that are known before the job has run."""
+    workload, spec = stored(record["spec"])
+    shown = without_secrets({**record, "settings": workload.settings(spec, record["world"])})
+    return row.lines({**shown["labels"], **shown["settings"]})

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import platform
 import re
 import shlex
 import shutil
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,31 +15,23 @@ from perjoule.core.errors import InputError, suggest
 from perjoule.core.files import write_text
 from perjoule.core.flags import to_flags
 from perjoule.core.locations import suite_root
-from perjoule.core.parameters import flag_name
-from perjoule.core.secrets import MASK, SHELL_PARAMETERS, masked
+from perjoule.core.secrets import masked
 from perjoule.core.spec import AnySpec, Spec
 from perjoule.core.workload import tuning_of
 from perjoule.energy.methods import checked
 from perjoule.suite import machine
 from perjoule.suite.benchmarks import SHIPPED, TUNERS, size_parameter
 from perjoule.suite.context import Context, decide_from
-from perjoule.suite.jobs import Job, read_job, staged
-from perjoule.suite.plan import Planned, job_record, summary, with_image_checked
-from perjoule.suite.scripts import Slot, compile_cache, job_script, trial_script
+from perjoule.suite.jobs import Job, staged
+from perjoule.suite.scripts import compile_cache, trial_script
 from perjoule.suite.sites import site_file
 from perjoule.suite.snapshot import freeze
 from perjoule.workloads import find
 
-_OPTIONS = {
-    **{name: flag_name(name) for name in ("algorithm", "objective", "max_slowdown", "max_trials", "max_minutes")},
-    "trial_timeout": "--timeout",
-    "rounds": "--rounds",
-}
 # The benchmark's defaults for these, and for what is tuned, are not the trainer's.
 _ALWAYS_NAMED = ("max_len", "global_batch_size", "device_iterations")
 _WINDOW = ("steps", "duration", "epochs", "warmup_steps")  # the winner gets the benchmark's own
 _NEVER_NAMED = ("device", "system", "gradient_accumulation", *_WINDOW)  # a tag names the first two
-_OF_THE_TUNING_JOB = ("tune_dir", "repeats", "timelimit", "jobname", "datadir", "args_exec")
 
 
 @dataclass(frozen=True)
@@ -117,31 +108,6 @@ def prepare_trials(allocation: Allocation, spec: Spec) -> Path:
         compile_cache().mkdir(parents=True, exist_ok=True)  # Apptainer binds only what exists
     write_text(folder / "trial.sh", allocation.script, executable=True, private=True)  # it has the site's set-up
     return folder / "trial.sh"
-
-
-def plan_tuning(context: Context, parameters: dict[str, str], slot: Slot) -> Planned:
-    """The job is one process, in perjoule's own Python. The site's set-up and launcher are in its trials' script."""
-    if context.site.architecture != platform.machine():
-        raise InputError(
-            f"the tuner would run this {platform.machine()} Python on {context.site.architecture} nodes. "
-            "Install perjoule on such a node, and submit from there."
-        )
-    axes = [axis.name for axis in tuning_of(context.workload).axes]
-    # In the tuner's script, these list what its one job may try.
-    space = {p.jube: p.flag for p in context.workload.spec.parameters() if p.name in axes}
-    job = read_job(context, {**parameters, **dict.fromkeys(space, "")})
-    job = with_image_checked(context, replace(staged(context, job), parameters=parameters))
-    flags = {p.jube: p.flag for p in job.spec.parameters()}
-    options = {**_OPTIONS, **space}
-    folder = Path(context.folder, os.path.expanduser(parameters["tune_dir"] or slot.folder.path / "tuning"))
-    carried = {n: parameters[n] for n in context.settings if n not in (*options, *flags, *_OF_THE_TUNING_JOB)}
-    carried.update({name: MASK for name in SHELL_PARAMETERS if carried.get(name)})  # the answer shows them
-    allocation = allocation_of(context, job, folder, os.environ.get("PERJOULE_SITE"), carried)
-    given = [f"{flag}={parameters[name]}" for name, flag in options.items() if parameters[name]]
-    record = {**job_record(context, job), "tuning": {"options": given, "place": asdict(allocation)}}
-    command = shlex.join([str(slot.code.with_name("python")), "-m", "perjoule.cli.step", "tune"]) + ' "$deadline"'
-    script, line = job_script(context, job, slot, command), f"tune {summary(context, job)}, {' '.join(given)}"
-    return Planned(slot.number, job, script, record, line, allocation.script)
 
 
 _REHEARSAL_LENGTH, _REHEARSAL_BATCH = 64, 4  # the batch is per rank
