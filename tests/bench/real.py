@@ -1,6 +1,6 @@
 """How right `history`, `check` and `plan` are on public measurements of real machines.
 
-PERJOULE_TEST_DATA names the folder whose `real/` holds the files that docs/status.md lists.
+PERJOULE_TEST_DATA names the folder whose `real/` holds the files that README.md in this folder lists.
 """
 
 import csv
