@@ -18,6 +18,18 @@
  *   LOST                     bit mask: these have fallen off the bus
  *   BUSY, BUSY_STEP          GPU i ran a kernel for BUSY + i * BUSY_STEP percent of its last sample period
  *   GLITCH                   "3:4294967295": the third power read gives these milliwatts
+ * Health. Each of these, and REASONS, may end in _N to set GPU N alone:
+ *   CLOCK, MEMORY_CLOCK      in MHz
+ *   TEMPERATURE              of the core; the memory is 4 degrees warmer
+ *   REASONS_SHARE            the share of time that the counters give the reasons, unseen by a poll; without it all
+ *   NO_REASON_COUNTERS       a driver from before those fields
+ *   PCIE_WIDTH, PCIE_GEN     under load; an idle link has generation 1
+ *   CORRECTED, UNCORRECTED   ECC errors, beside 5 and 1 from before; they come ERRORS_AT (0.2) seconds after init
+ *   NO_ECC                   ECC is off
+ *   ROWS, PENDING, FAILURE   remapped rows; a V100 has retired pages instead
+ *   LINKS, LINKS_DOWN        NVLinks
+ *   XID                      this event comes at ERRORS_AT, to a set that was registered by then
+ *   VBIOS, DRIVER            versions
  * An older driver lacks some functions: rename those away with the compiler's -D.
  */
 #include <stdio.h>
@@ -27,6 +39,7 @@
 #include <unistd.h>
 
 enum { OK = 0, UNINITIALIZED = 1, INVALID = 2, UNSUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, SMALL = 7, LOST = 15 };
+enum { TIMEOUT = 10, VERSION_MISMATCH = 25 };
 typedef struct { int board, is_slice; } device;
 typedef struct { unsigned id, scope; long long stamp, latency; unsigned type, code; unsigned long long value; } field;
 typedef struct { unsigned pid; unsigned long long memory; unsigned instance, slice; } process;
@@ -41,6 +54,15 @@ static const char *text(const char *name, const char *otherwise) {
     return getenv(variable) ? getenv(variable) : otherwise;
 }
 static double setting(const char *name, double otherwise) { return text(name, 0) ? atof(text(name, 0)) : otherwise; }
+static const char *own_text(const char *name, int board, const char *otherwise) {
+    char own[48];
+    snprintf(own, sizeof own, "%s_%d", name, board);
+    return text(own, text(name, otherwise));
+}
+static double own(const char *name, int board, double otherwise) {
+    const char *value = own_text(name, board, 0);
+    return value ? atof(value) : otherwise;
+}
 static int masked(const char *name, int board) { return ((long)setting(name, 0) >> board) & 1; }
 static int count(void) { return setting("GPUS", 4); }
 static double now(void) {
@@ -144,7 +166,7 @@ int nvmlShutdown(void) { return users ? (users--, OK) : UNINITIALIZED; }
 const char *nvmlErrorString(int code) { return "fake NVML error"; }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) {
     CHECKED(users ? fault(__func__) : UNINITIALIZED);
-    return put(out, size, "555.00");
+    return put(out, size, text("DRIVER", "555.00"));
 }
 int nvmlDeviceGetCount_v2(unsigned *out) {
     if (!users) return UNINITIALIZED;
@@ -244,10 +266,35 @@ int nvmlDeviceGetUtilizationRates(device *d, utilization *out) {
     unsigned busy = clamp(setting("BUSY", 100) + d->board * setting("BUSY_STEP", 0), 100);
     return *out = (utilization){busy, busy / 3}, OK;
 }
+static int retires_pages(void) { return strstr(text("NAME", ""), "V100") != 0; }
+static int errors_came(void) { return now() - started >= setting("ERRORS_AT", 0.2); }
+static int whole(field *f, int type, unsigned long long value) {
+    /* An unsigned int fills only half of the union. */
+    return f->type = type, f->code = OK, f->value = type == 1 ? value | 0xdeadULL << 32 : value, 1;
+}
+static int health_field(int board, field *f) {
+    unsigned bit = f->id == 74 ? 0x4 : f->id == 76 ? 0x10 : f->id >= 269 && f->id <= 271 ? 0x20 << (f->id - 269) : 0;
+    if (bit) {
+        if (f->id >= 269 && text("NO_REASON_COUNTERS", 0)) return 0;
+        double share = (unsigned)own("REASONS", board, 0) & bit ? own("REASONS_SHARE", board, 1) : 0;
+        return whole(f, 3, 7e9 + 1e9 * share * (now() - started)); /* in ns, since the driver was loaded */
+    }
+    switch (f->id) {
+    case 29: return retires_pages() && whole(f, 1, own("ROWS", board, 0));
+    case 30: return retires_pages() && whole(f, 1, 0);
+    case 31: return retires_pages() && whole(f, 1, own("PENDING", board, 0));
+    case 38: case 45: case 52: case 59: return own("LINKS", board, 12) && whole(f, 3, 2);
+    case 82: return whole(f, 1, own("TEMPERATURE", board, 60) + 4);
+    case 91: return whole(f, 1, own("LINKS", board, 12));
+    case 94: return whole(f, 1, 3);
+    }
+    return 0;
+}
 int nvmlDeviceGetFieldValues(device *d, int n, field *fields) {
     CHECKED(check_sensor(d));
     if (!fields) return INVALID;
     for (field *f = fields; f < fields + n; f++) {
+        if (health_field(d->board, f)) continue;
         /* The call succeeds and the value is rubbish wherever the entry's own code says no. */
         int averages = !strstr(text("NAME", "A100"), "A100");
         int known = (f->id == 186 || (f->id == 185 && averages)) && (f->scope == 0 || (f->scope == 1 && text("MODULE_WATTS", 0)));
@@ -256,14 +303,88 @@ int nvmlDeviceGetFieldValues(device *d, int n, field *fields) {
     }
     return OK;
 }
-int nvmlDeviceGetCurrentClocksEventReasons(device *d, unsigned long long *out) {
-    CHECKED(check_sensor(d));
-    return *out = setting("REASONS", 0), OK;
+static unsigned long long reasons(int board) { return own_text("REASONS_SHARE", board, 0) ? 0 : own("REASONS", board, 0); }
+#define ANSWER(test, value) do { CHECKED(test); return out ? (*out = (value), OK) : INVALID; } while (0)
+int nvmlDeviceGetCurrentClocksEventReasons(device *d, unsigned long long *out) { ANSWER(check_sensor(d), reasons(d->board)); }
+int nvmlDeviceGetCurrentClocksThrottleReasons(device *d, unsigned long long *out) { ANSWER(check_sensor(d), reasons(d->board)); }
+int nvmlDeviceGetClockInfo(device *d, unsigned type, unsigned *out) {
+    if (type > 3) return INVALID;
+    unsigned core = reasons(d->board) & 1 ? 210 : own("CLOCK", d->board, 1410);
+    ANSWER(check_sensor(d), type == 2 ? own("MEMORY_CLOCK", d->board, 1215) : core);
 }
-int nvmlDeviceGetCurrentClocksThrottleReasons(device *d, unsigned long long *out) {
-    CHECKED(check_sensor(d));
-    return *out = setting("REASONS", 0), OK;
+int nvmlDeviceGetTemperature(device *d, unsigned sensor, unsigned *out) {
+    if (sensor) return INVALID;
+    ANSWER(check_sensor(d), own("TEMPERATURE", d->board, 60));
 }
+typedef struct { unsigned version, sensor; int degrees; } temperature;
+int nvmlDeviceGetTemperatureV(device *d, temperature *out) {
+    CHECKED(check_sensor(d));
+    if (!out || out->sensor) return INVALID;
+    if (out->version != (sizeof *out | 1 << 24)) return VERSION_MISMATCH;
+    return out->degrees = own("TEMPERATURE", d->board, 60), OK;
+}
+int nvmlDeviceGetCurrPcieLinkWidth(device *d, unsigned *out) { ANSWER(check_sensor(d), own("PCIE_WIDTH", d->board, 16)); }
+int nvmlDeviceGetCurrPcieLinkGeneration(device *d, unsigned *out) {
+    ANSWER(check_sensor(d), reasons(d->board) & 1 ? 1 : own("PCIE_GEN", d->board, 4));
+}
+int nvmlDeviceGetTotalEccErrors(device *d, unsigned type, unsigned counter, unsigned long long *out) {
+    CHECKED(check_sensor(d));
+    if (type > 1 || counter > 1) return INVALID;
+    double fresh = errors_came() ? own(type ? "UNCORRECTED" : "CORRECTED", d->board, 0) : 0;
+    ANSWER(own("NO_ECC", d->board, 0) ? UNSUPPORTED : OK, (type ? 1 : 5) + 100 * counter + fresh);
+}
+int nvmlDeviceGetRemappedRows(device *d, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failure) {
+    CHECKED(check(d));
+    if (!corrected || !uncorrected || !pending || !failure) return INVALID;
+    if (retires_pages() || setting("MIG", 0)) return UNSUPPORTED;
+    *corrected = own("ROWS", d->board, 0), *uncorrected = 0;
+    return *pending = own("PENDING", d->board, 0), *failure = own("FAILURE", d->board, 0), OK;
+}
+int nvmlDeviceGetNvLinkState(device *d, unsigned link, unsigned *out) {
+    CHECKED(check(d));
+    if (link >= 36) return INVALID;
+    ANSWER(link < own("LINKS", d->board, 12) ? OK : UNSUPPORTED, link >= own("LINKS_DOWN", d->board, 0));
+}
+int nvmlDeviceGetSerial(device *d, char *out, unsigned size) {
+    char serial[30];
+    CHECKED(check(d));
+    if (strstr(text("NAME", ""), "GeForce")) return UNSUPPORTED;
+    sprintf(serial, "16500000000%02d", d->board);
+    return out ? put(out, size, serial) : INVALID;
+}
+int nvmlDeviceGetVbiosVersion(device *d, char *out, unsigned size) {
+    CHECKED(check(d));
+    return out ? put(out, size, own_text("VBIOS", d->board, "92.00.19.00.10")) : INVALID;
+}
+typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char address[32]; } pci;
+int nvmlDeviceGetPciInfo_v3(device *d, pci *out) {
+    CHECKED(check(d));
+    if (!out) return INVALID;
+    *out = (pci){"", 0, 0x17 + d->board, 0, 0x20b010de, 0x134f10de, ""};
+    sprintf(out->legacy, "0000:%02X:00.0", out->bus & 0xff), sprintf(out->address, "00000000:%02X:00.0", out->bus & 0xff);
+    return OK;
+}
+
+typedef struct { unsigned long long boards, delivered; } event_set;
+typedef struct { device *source; unsigned long long type, data; unsigned instance, slice; } event;
+int nvmlEventSetCreate(event_set **out) { ANSWER(users ? fault(__func__) : UNINITIALIZED, calloc(1, sizeof(event_set))); }
+int nvmlEventSetFree(event_set *set) { return users ? (free(set), OK) : UNINITIALIZED; }
+int nvmlDeviceRegisterEvents(device *d, unsigned long long types, event_set *set) {
+    CHECKED(check(d));
+    if (!set || !types) return INVALID;
+    if (types & 0x8 && !errors_came()) set->boards |= 1ULL << d->board;
+    return OK;
+}
+int nvmlEventSetWait_v2(event_set *set, event *out, unsigned milliseconds) {
+    CHECKED(users ? fault(__func__) : UNINITIALIZED);
+    if (!set || !out) return INVALID;
+    for (int i = 0; i < count() && errors_came(); i++)
+        if ((set->boards & ~set->delivered) >> i & 1 && own("XID", i, 0))
+            return set->delivered |= 1ULL << i, *out = (event){boards + i, 0x8, own("XID", i, 0), ~0u, ~0u}, OK;
+    if (milliseconds) usleep(1000 * milliseconds);
+    return TIMEOUT;
+}
+
 int nvmlDeviceGetComputeRunningProcesses_v3(device *d, unsigned *n, process *out) {
     CHECKED(check(d));
     if (!n || (*n && !out)) return INVALID;

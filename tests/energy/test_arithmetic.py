@@ -76,7 +76,7 @@ def steady(seconds, watts=lambda t: 300 + t % 1, counter=lambda t: 300.45 * t, s
             "integral",
             "one sample",
         ),
-        (lambda: steady(60, state=1), "poor", "counter", "throttling"),
+        (lambda: steady(60, state=1), "good", "counter", ""),  # a throttled GPU is a sick device, measured well
         (lambda: steady(60, state=2), "good", "counter", ""),
     ],
 )

@@ -109,7 +109,7 @@ def test_a_mig_slice_measures_its_board_and_is_shared(nvml):
     ("shape", "expected"),
     [
         ({"users": 1}, "shared device"),
-        ({"reasons": 0x40}, "throttling"),
+        ({"reasons": 0x40}, None),  # a hot GPU is a sick device, measured well
         ({"reasons": 0x4 | 0x1 | 0x4000}, None),  # a power cap is normal, and unknown bits are let be
         ({"watts": 65, "counter_watts": 37}, "counter and integral disagree"),
         ({"watts": 200, "counter_watts": 0}, "counter did not move"),
@@ -193,7 +193,7 @@ def test_a_driver_that_lacks_newer_functions_loses_only_their_answers(nvml, tmp_
     run("cc", "-w", "-shared", "-fPIC", *renamed, "-o", "libnvidia-ml.so.1", DOUBLES / "nvml.c")
     total, _ = measure("pynvml", env={**nvml(gpus=2, reasons=0x40), "LD_LIBRARY_PATH": tmp_path})
     assert (total.joules, total.complete) == (approx(600), True)
-    assert "throttling" in reasons(total) and reasons(total).count("cannot read the GPU's other users") == 1
+    assert total.counted[0].figure.throttled_s and reasons(total).count("cannot read the GPU's other users") == 1
 
 
 def test_every_side_question_may_fail_and_the_terminal_says_how(nvml):

@@ -65,6 +65,8 @@ class SensorAbsent(Exception):
 
 
 class Sensor(Protocol):
+    """A sensor of GPUs also has a method `health`, which returns a `health.GpuHealth` for each of them."""
+
     channels: list[Channel]
     doubts: list[str]  # reasons to distrust every reading
 

@@ -15,6 +15,7 @@ from typing import Any, Dict, Iterable, Iterator, List, Mapping, Sequence, Tuple
 from perjoule.core.errors import InputError
 from perjoule.core.files import check_format
 from perjoule.energy.channel import Channel
+from perjoule.energy.health import summarise
 from perjoule.energy.integrate import CounterSeries, PowerSeries
 from perjoule.energy.logs import PowerLog
 from perjoule.energy.overlaps import without_mirrors
@@ -46,7 +47,7 @@ def read_journal(path: Path, live: bool = False) -> Recording:
     objects = entries(path, b"{")
     header = check_format(next(objects, None), "energy-journal", path)
     try:
-        marks = list(objects)
+        marks = [mark for mark in objects if "health" not in mark]
         spans, cut = window_spans(marks, path)
         channels = without_mirrors([Channel(**channel) for channel in header["channels"]], entries(path, b"["))
         limits = {mark["channel"]: mark["limit_w"] for mark in marks if "limit_w" in mark}
@@ -55,6 +56,9 @@ def read_journal(path: Path, live: bool = False) -> Recording:
         fields.update({name: header[name] for name in ("peers", "missing", "doubts", "unused")})
         fields["errors"] = [f"{mark['method']}: {mark['error']}" for mark in marks if "error" in mark]
         fields["extent"] = header.get("extent") and Extent(**header["extent"])
+        # A run that failed before its window still says what became of its GPUs.
+        if window := spans.get(header["main_window"]) or spans.get(WHOLE):
+            fields["health"] = summarise((mark for mark in entries(path, b"{") if "health" in mark), window)
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise InputError(f"{path} is damaged ({error!r}). Restore it, or repeat the run.") from None
     if not live:

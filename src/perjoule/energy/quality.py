@@ -134,7 +134,9 @@ def judge(
     if used.seconds >= spans * COUNTER_LAG_S and not possible.sustains(used.joules / (used.seconds + stale_s)):
         text = f"the mean of {used.joules / used.seconds:.0f} W is far above the power limit of {possible.limit:g} W"
         reasons.append(Reason(POOR, text))
-    reasons += _sampling_reasons(used, use_counter) + _state_reasons(used)
+    reasons += _sampling_reasons(used, use_counter)
+    if used.shared_s:
+        reasons.append(shared_device("other work is in this figure"))
     return Figure(
         count if use_counter else integral,
         "counter" if use_counter else "integral",
@@ -195,14 +197,3 @@ def _sampling_reasons(used: Tally, is_counter: bool) -> list[Reason]:
     if not is_counter and used.seconds > _SLOW_SAMPLING_S * (used.samples + 1):
         return [Reason(FAIR, "less than one sample a second")]
     return []
-
-
-def _state_reasons(used: Tally) -> list[Reason]:
-    reasons = []
-    if used.throttled_s:
-        share = used.throttled_s / used.seconds
-        text = f"thermal or hardware throttling in {share:.0%} of the window"
-        reasons.append(Reason(POOR if share > 0.1 else FAIR, text))
-    if used.shared_s:
-        reasons.append(shared_device("other work is in this figure"))
-    return reasons

@@ -45,6 +45,7 @@ class Recording(NamedTuple):
     has_ids: bool = True
     errors: Sequence[str] = ()  # the first of each kind, in the sensor's own words
     extent: Extent | None = None
+    health: Sequence[dict[str, Any]] = ()  # of each GPU
 
 
 def write_recording(recording: Recording, files: EnergyFiles) -> None:
@@ -77,7 +78,7 @@ def watt_hours(recording: Recording, window: str) -> dict[str, float | None]:
 def read_summary(path: Path) -> Recording:
     record = read_record(path, "energy-summary")
     try:
-        record = {"errors": [], "extent": None, **record}  # older summaries lack them
+        record = {"errors": [], "extent": None, "health": [], **record}  # older summaries lack them
         fields = {name: record[name] for name in Recording._fields}
         fields["extent"] = record["extent"] and Extent(**record["extent"])
         fields["channels"] = [Channel(**channel) for channel in record["channels"]]

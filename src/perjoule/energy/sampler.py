@@ -19,6 +19,7 @@ from typing import Any, NoReturn, Sequence
 
 from perjoule.energy.channel import NO_READING, Channel, OnEvent, Reading, Sensor, SensorAbsent, Target
 from perjoule.energy.driver_calls import DriverCalls
+from perjoule.energy.health import GpuHealth, HealthMonitor
 from perjoule.energy.sensors import NODE_METHODS, sensor_class
 
 SAMPLE, SAMPLE_AND_ANSWER, FINISH = b"s", b"a", b"f"
@@ -62,6 +63,7 @@ class OpenSensors:
         self.calls: list[DriverCalls] = []  # for each sensor's reads as a whole
         self.events: deque[dict[str, Any]] = deque()  # not yet in the journal
         self.channels: list[Channel] = []
+        self.gpus: list[GpuHealth] = []
         self.missing: list[str] = []  # should have been counted, and cannot be read
         self.doubts: list[str] = []
         self.unused: list[str] = []
@@ -83,6 +85,8 @@ class OpenSensors:
             found |= role != "context"
             if config["owns_node"] or attempt.method not in NODE_METHODS:
                 self.sensors.append(sensor)
+                if hasattr(sensor, "health"):
+                    self.gpus += sensor.health()
                 self.calls.append(DriverCalls(attempt.on_event))
                 self.channels += [c._replace(counted=c.counted and role != "context") for c in sensor.channels]
                 self.doubts += [f"{attempt.method}: {doubt}" for doubt in sensor.doubts]
@@ -99,8 +103,9 @@ class SampleWriter:
 
     def write(self, samples: list[tuple[float, list[Reading]]], events: Sequence[dict[str, Any]] = ()) -> None:
         """Appends samples and events in one write per file, so that the collector's marks fall between lines."""
-        lines = [_ENCODE([round(moment, 6), *readings]) + "\n" for moment, readings in samples]
-        lines += [_ENCODE({"at": samples[-1][0], "begin": None, "end": None, **event}) + "\n" for event in events]
+        # Events come first, so that the latest sample is always near the journal's end.
+        lines = [_ENCODE({"at": time.monotonic(), "begin": None, "end": None, **event}) + "\n" for event in events]
+        lines += [_ENCODE([round(moment, 6), *readings]) + "\n" for moment, readings in samples]
         os.write(self._journal, "".join(lines).encode())
         os.write(self._power, "".join([self._row(*sample) for sample in samples]).encode())
 
@@ -130,12 +135,15 @@ class _Sampler:
         self._sensors, self._writer = opened.sensors, SampleWriter(config, opened.channels)
         self._calls, self._events = opened.calls, opened.events
         self._interval, self._parent, self._orders = config["interval_s"], config["pid"], orders
+        self._health = HealthMonitor(opened.gpus, opened.events.append) if opened.gpus else None
         self._unwritten: list[tuple[float, list[Reading]]] = []
         self._reading_since: dict[int, float] = {}  # by the sensor's position
         self._handover = threading.Lock()
         self._turn, self._current_read = 0, -1
 
     def watch(self) -> NoReturn:
+        if self._health:
+            self._health.start()
         self._start_thread()
         while True:
             _reset_watchdog()
@@ -178,6 +186,10 @@ class _Sampler:
             readings += values or [NO_READING] * len(sensor.channels)
         return readings
 
+    def _write(self) -> None:
+        self._writer.write(self._unwritten, [self._events.popleft() for _ in range(len(self._events))])
+        self._unwritten.clear()
+
     def _sample_until_finished(self, turn: int) -> None:
         due = time.monotonic()
         while True:
@@ -189,11 +201,13 @@ class _Sampler:
             if due <= now:
                 due += self._interval * ((now - due) // self._interval + 1)
             if orders or due - self._unwritten[0][0] > _MAX_UNWRITTEN_S:
-                self._writer.write(self._unwritten, [self._events.popleft() for _ in range(len(self._events))])
-                self._unwritten.clear()
+                self._write()
             if SAMPLE_AND_ANSWER in orders:
                 os.write(_SOCKET, SAMPLE_AND_ANSWER)
             if FINISH in orders:
+                if self._health:
+                    self._health.finish()
+                    self._write()
                 return
             self._orders = b""
             if select.select([_SOCKET], [], [], due - now)[0]:

@@ -19,6 +19,7 @@ from perjoule.energy.totals import Total
 from perjoule.results.counted import counted_notes, counted_status, suspension_section
 from perjoule.results.energy import combined_table, energy_section, total_of
 from perjoule.results.fast_paths import FAST_PATH_LOST, fast_paths_section, lost_notes
+from perjoule.results.health import health_section
 from perjoule.results.host_bound import HOST_BOUND, host_bound_note, host_figures
 from perjoule.results.hosts import group_status, hosts_of
 from perjoule.results.metrics import common_figures, device_metrics, device_watts
@@ -39,7 +40,10 @@ def combine_files(paths: Sequence[Path], output: Path, ranks: int | None, suffix
         return combine_run(folder, output, paths)
     loaded = load(paths, ranks, suffix_parts)
     total = total_of(loaded)
-    return _write(without_secrets({"energy": energy_section(loaded, total)}), loaded, total, output)
+    result: dict[str, Any] = {"energy": energy_section(loaded, total)}
+    if health := health_section(loaded.recordings):
+        result["health"] = health
+    return _write(without_secrets(result), loaded, total, output)
 
 
 def combine_run(folder: RunFolder, output: Path, paths: Sequence[Path] = ()) -> dict[str, Any]:
@@ -136,6 +140,8 @@ def combine_run(folder: RunFolder, output: Path, paths: Sequence[Path] = ()) -> 
         "provenance": provenance,
         "energy": energy_section(loaded, total),
     }
+    if health := health_section(loaded.recordings, records):
+        result["health"] = health
     return _write(without_secrets(result, secrets_in(job)), loaded, total, output)
 
 

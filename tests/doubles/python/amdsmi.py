@@ -17,6 +17,8 @@ FAKE_AMDSMI is JSON:
   users       a file of JSON, read at each call: for each device a list of [process id, bytes of its memory]
   limits      a folder that keeps the power limits, and in N.log lists those that device N was given
   root        whether this user may set them; by default, if there is that folder
+  cap         the power limit in watts that every device starts with
+  health      for each device, what differs from _SOUND. Errors come 0.2 s after `amdsmi_init`
 """
 
 import ctypes
@@ -42,6 +44,20 @@ _LIMITS = _SETUP.get("limits")
 _SERIAL = _SETUP.get("serial", 0xB8C0 << 48 | zlib.crc32(str(_LIMITS).encode()) << 8)
 _STATUSES = {1: "INVAL", 2: "NOT_SUPPORTED", 10: "NO_PERM", 30: "BUSY", 32: "NOT_INIT"}
 _initialised = []
+_SOUND = {
+    "clock": 2100,
+    "temperature": 70,
+    "pcie_width": 16,
+    "pcie_speed": 320,
+    "level": "AUTO",
+    **dict.fromkeys(("prochot", "ppt", "socket_thm", "vr_thm", "hbm_thm"), 0),  # shares of the time
+    "correctable": 0,
+    "uncorrectable": 0,
+    "deferred": 0,
+    "pages": [],  # each bad page's status
+    "vbios": "022.040.003.043.000001",
+    "driver": "6.10.5",
+}
 
 
 class AmdSmiException(Exception):
@@ -84,7 +100,7 @@ def _power(index):
 def _cap(index):
     """In µW, with the time at which it was set and the joules until then. It outlives the process that set it."""
     file = Path(_LIMITS or "", str(index))
-    return json.loads(file.read_text()) if _LIMITS and file.exists() else (_CAP_W * 10**6, 0, 0)
+    return json.loads(file.read_text()) if _LIMITS and file.exists() else (_SETUP.get("cap", _CAP_W) * 10**6, 0, 0)
 
 
 def _joules(index, now):
@@ -109,7 +125,7 @@ def amdsmi_get_lib_version():
 
 
 def amdsmi_init():
-    _initialised.append(True)
+    _initialised.append(time.monotonic())
 
 
 def amdsmi_get_processor_handles():
@@ -190,6 +206,76 @@ def amdsmi_get_gpu_activity(index):
     percent = _SETUP["busy"][index] if "busy" in _SETUP else None
     lacking = "N/A" if _RELEASE >= (6, 2) else 0xFFFF
     return {"gfx_activity": lacking if percent is None else percent, "umc_activity": lacking, "mm_activity": lacking}
+
+
+def _health(index):
+    return {**_SOUND, **(_SETUP["health"][index] if "health" in _SETUP else {})}
+
+
+@_takes_handle
+def amdsmi_get_gpu_metrics_info(index):
+    if index % _SETUP.get("partitions", 1):
+        raise AmdSmiLibraryException(2)
+    health, is_mi300 = _health(index), _MODEL >= 0x74A0
+    lacking, lacking_count = ("N/A", "N/A") if _RELEASE >= (6, 2) else (0xFFFF, 2**64 - 1)
+    busy = _SETUP["busy"][index] if "busy" in _SETUP else None
+    table = {
+        "temperature_edge": lacking if is_mi300 else health["temperature"] - 12,
+        "temperature_hotspot": health["temperature"],
+        "temperature_mem": health["temperature"] - 10,
+        "average_gfx_activity": lacking if busy is None else busy,
+        "current_gfxclk": health["clock"],
+        "current_gfxclks": [health["clock"] if is_mi300 else lacking] * 8,
+        "current_uclk": 1300,
+        "pcie_link_width": health["pcie_width"],
+        "pcie_link_speed": health["pcie_speed"],
+        "pcie_replay_count_acc": 3 if is_mi300 else lacking_count,
+        # The binding turns the bits into one truth value, which is also true at the power limit.
+        "throttle_status": lacking if is_mi300 else bool(health["ppt"] or health["socket_thm"]),
+    }
+    if _RELEASE >= (7, 0):
+        ticks = int(time.monotonic() * 1000)
+        table["accumulation_counter"] = ticks if is_mi300 else lacking_count
+        for name in ("prochot", "ppt", "socket_thm", "vr_thm", "hbm_thm"):
+            table[f"{name}_residency_acc"] = 900 + int(health[name] * ticks) if is_mi300 else lacking_count
+    return table
+
+
+@_takes_handle
+def amdsmi_get_gpu_perf_level(index):
+    return f"AMDSMI_DEV_PERF_LEVEL_{_health(index)['level']}"
+
+
+@_takes_handle
+def amdsmi_get_gpu_total_ecc_count(index):
+    counts = {"correctable": 5, "uncorrectable": 1}
+    if _RELEASE >= (6, 2):
+        counts["deferred"] = 0
+    fresh = _health(index) if time.monotonic() - _initialised[0] > 0.2 else _SOUND
+    return {f"{kind}_count": count + fresh[kind] for kind, count in counts.items()}
+
+
+@_takes_handle
+def amdsmi_get_gpu_bad_page_info(index):
+    pages = enumerate(_health(index)["pages"])
+    listed = [{"value": n, "page_address": n << 12, "page_size": 4096, "status": status} for n, status in pages]
+    return listed if listed or _RELEASE >= (6, 2) else "No bad pages found."
+
+
+@_takes_handle
+def amdsmi_get_gpu_vbios_info(index):
+    return {"name": "AMD MI300X", "build_date": "", "part_number": "113-M30001", "version": _health(index)["vbios"]}
+
+
+@_takes_handle
+def amdsmi_get_gpu_driver_info(index):
+    return {"driver_name": "amdgpu", "driver_version": _health(index)["driver"], "driver_date": "2015/01/01 00:00"}
+
+
+@_takes_handle
+def amdsmi_get_gpu_board_info(index):
+    names = dict.fromkeys(("model_number", "fru_id", "product_name", "manufacturer_name"), "N/A")
+    return {**names, "product_serial": f"69240000{index:04}" if _SERIAL else "N/A"}
 
 
 def _processes(index):

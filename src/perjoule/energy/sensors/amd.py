@@ -9,6 +9,7 @@ from typing import Any, Callable
 from perjoule.energy.channel import BUSY_SHIFT, SHARED, Channel, Reading, SensorAbsent, Target
 from perjoule.energy.driver_calls import DriverCalls, SlowCalls
 from perjoule.energy.sensors.amd_cards import Cards, busy_percent, caps_w, is_lacking, joules, users, watts
+from perjoule.energy.sensors.amd_health import AmdHealth
 from perjoule.energy.sensors.visible import unidentified
 from perjoule.energy.sharing import has_strangers, node_is_shared
 
@@ -45,6 +46,16 @@ class AmdSensor:
             facts={name: value for name, value in facts.items() if value} or None,
             owned=[part for part, device in enumerate(card) if device in self.devices] if covers > 1 else None,
         )
+
+    def health(self) -> list[AmdHealth]:
+        """Returns a reader for each of the job's GPUs. An MI250 has two, and an MI300's partitions are one."""
+        readers = []
+        for card, channel in zip(self._ours, self.channels):
+            gpus = card[:1]
+            if self.cards.has_two_dies(card[0]):
+                gpus = [at for at in card if at in self.devices]
+            readers += [AmdHealth(self.cards, at, channel) for at in gpus]
+        return readers
 
     def _of_devices(self, about: str, read: Callable[[Any], Any], card: list[int]) -> list[Any]:
         """Returns the answers of those of a card's devices that give one."""

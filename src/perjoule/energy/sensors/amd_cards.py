@@ -141,17 +141,17 @@ class Cards:
         model = self.model(at)
         return None if model is None else "MI250" in model
 
-    def _serial(self, at: int) -> int | None:
+    def serial(self, at: int) -> int | None:
         """Returns the serial number: 0 if the GPU has none, and None if it was not told."""
         return _id_number(self._asics[at].get("asic_serial")) if self._asics[at] else None
 
     def _hip_id(self, at: int) -> int:
         """Returns the id in HIP's UUID. Newer drivers give each partition its own, which is not the serial number."""
-        return _id_number(self._hip[at].get("hip_uuid")) or self._serial(at) or 0
+        return _id_number(self._hip[at].get("hip_uuid")) or self.serial(at) or 0
 
     def identity(self, at: int) -> str | None:
         """Returns the UUID, or the PCI address of a GPU without a serial number, since those all have one UUID."""
-        function = "amdsmi_get_gpu_device_bdf" if self._serial(at) == 0 else "amdsmi_get_gpu_device_uuid"
+        function = "amdsmi_get_gpu_device_bdf" if self.serial(at) == 0 else "amdsmi_get_gpu_device_uuid"
         return self._calls.ask("the UUID", lambda: str(getattr(amdsmi, function)(self.handles[at])))
 
     def _gives(self, read: Callable[[Any], float], at: int) -> bool:
@@ -215,7 +215,7 @@ class Cards:
             found = next((card for card in self.all if self.identity(card[0]) == one), [])
         elif number:
             found = [at for at in devices if self._hip_id(at) == number]
-            found = found or [at for at in devices if self._serial(at) == number]
+            found = found or [at for at in devices if self.serial(at) == number]
         else:
             found = []
         return [at for at in visible if at in found] or found

@@ -15,6 +15,8 @@ try:
     import pynvml
 except ImportError as error:
     raise SensorAbsent("the Python package nvidia-ml-py is not installed") from error
+else:
+    from perjoule.energy.sensors.nvml_health import NvmlHealth
 
 _TICK_S = 0.1
 _POWER_FIELDS = (185, 186)  # one-second average, instant
@@ -77,6 +79,9 @@ class _Gpu:
             ]
         else:
             self.channels = [Channel(name, uuid, "gpu", tick_s=_TICK_S, facts=facts)]
+
+    def health(self) -> NvmlHealth:
+        return NvmlHealth(self._handle, self.channels[0])
 
     def _enforced_limit(self) -> float | None:
         return _milli(self._nvml.get("the power limit", "nvmlDeviceGetEnforcedPowerLimit", self._handle))
@@ -188,6 +193,9 @@ class NvmlSensor:
         piece = pynvml.nvmlDeviceGetHandleByUUID(f"MIG-{name}".encode())
         board = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(piece)
         return _Board(self._nvml.get("the UUID", "nvmlDeviceGetUUID", board, optional=False), board, True)
+
+    def health(self) -> list[NvmlHealth]:
+        return [gpu.health() for gpu in self._gpus]
 
     def _renew_states(self) -> None:
         for gpu in self._gpus:
