@@ -25,7 +25,7 @@ from perjoule.energy.own_devices import process_group, running_rank, wait_for_gp
 from perjoule.recording.zeus.job import Hardware, ZeusJob
 from perjoule.recording.zeus.pass_log import PassLog
 from perjoule.recording.zeus.settings import job_settings, log_prefix
-from perjoule.train.backends.devices import gpu_platform
+from perjoule.train.devices import gpu_platform
 
 __all__ = ["ProfileDataLoader", "ZeusDataLoader"]
 

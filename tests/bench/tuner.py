@@ -17,7 +17,7 @@ from perjoule.policy.search.space import Setting
 from perjoule.study.tuner.allocation import here, prepare_trials
 from perjoule.study.tuner.options import TuneOptions
 from perjoule.study.tuner.trials import Trainer
-from perjoule.train.backends.devices import find_cpu
+from perjoule.train.devices import find_cpu
 from perjoule.workloads import find
 from perjoule.workloads.decoder.hf_config import architecture_of
 from perjoule.workloads.decoder.memory import peak_bytes

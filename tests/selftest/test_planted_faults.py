@@ -22,7 +22,7 @@ from perjoule.selftest.outcome import TrialOutcome
 from perjoule.selftest.runner import Runner
 from perjoule.train import fast_paths
 from perjoule.train.backends import pytorch
-from perjoule.train.backends.devices import Found, find_cpu
+from perjoule.train.devices import Found, find_cpu
 from perjoule.train.schedule import Schedule
 from perjoule.train.training import TrainingTask
 from perjoule.workloads import WORKLOADS, find

@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import torch
 
 from perjoule.cli.train import main
-from perjoule.train.backends import devices, pytorch
+from perjoule.train import devices
+from perjoule.train.backends import pytorch
 
 SERIAL = json.loads(os.environ["FAKE_AMDSMI"])["serial"]
 VISIBLE = [int(number) for number in os.environ["ROCR_VISIBLE_DEVICES"].split(",")]

@@ -24,7 +24,7 @@ from perjoule.energy.limits import GpuControl, NoControl, own_gpu
 from perjoule.energy.sensors import sensor_class
 from perjoule.suite.context import decide_from
 from perjoule.suite.sites import load_site
-from perjoule.train.backends import rocm
+from perjoule.train import rocm
 
 SERIAL = 0x1A2B3C4D5E6F7000
 MI250 = {"watts": [300, 0, 400, 0], "release": 7.0}
@@ -239,7 +239,7 @@ def test_the_profile_logs_each_card(node, monkeypatch):
 
 
 def test_a_torch_without_rocm_is_named():
-    from perjoule.train.backends.devices import find_gpu
+    from perjoule.train.devices import find_gpu
 
     with pytest.raises(RunFailure, match=r"an AMD GPU, and torch .* was built without ROCm"):
         find_gpu(Rank(0, 1, 0, "n1"), ROCM)

@@ -13,7 +13,7 @@ from support.trainer import refused_in_process
 from perjoule.core.accelerators import peak_tflops, system_of
 from perjoule.data.corpus import default_corpus
 from perjoule.data.tokens import write_tokens
-from perjoule.train.backends.devices import cpu_has_bf16
+from perjoule.train.devices import cpu_has_bf16
 
 TINY = (sys.executable, TRAINER, "--model", "tiny", "--max-len", 16)
 

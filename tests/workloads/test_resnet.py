@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from perjoule.core.errors import InputError
 from perjoule.workloads import find
-from perjoule.workloads.resnet import SHAPES, ResNetSpec
+from perjoule.workloads.resnet.spec import SHAPES, ResNetSpec
 from perjoule.workloads.resnet.task import ImageClassifier, ResNetTask
 
 CPU = torch.device("cpu")

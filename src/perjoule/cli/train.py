@@ -72,7 +72,7 @@ def _train(workload: Workload[Any], argv: Sequence[str]) -> int:
     heap.begin_set_up()
     # torch is imported only now, so that --help and bad flags are answered at once.
     from perjoule.train.backends import default_device
-    from perjoule.train.backends.devices import gpu_platform
+    from perjoule.train.devices import gpu_platform
     from perjoule.train.fast_paths import secure_compile_cache
     from perjoule.train.run import RankRun, RunOptions
 

@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Sequence
+from typing import Sequence
 
 from perjoule.core.ranks import Rank
 from perjoule.energy.channel import ESTIMATED, MEASURED
+from perjoule.energy.overlaps import Entry
 from perjoule.energy.recording import Extent, Recording
 from perjoule.energy.sensors import ACCELERATOR_METHODS
-
-if TYPE_CHECKING:
-    from perjoule.energy.totals import Entry
 
 # Inner launchers first: what an outer one set is inherited.
 _RANKS_HERE = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PMI_LOCAL_SIZE", "PALS_LOCAL_SIZE")

@@ -9,17 +9,24 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from typing import TYPE_CHECKING, Any, Iterable, Sequence
+from typing import Any, Iterable, NamedTuple, Sequence
 
 from perjoule.energy.channel import Channel
-
-if TYPE_CHECKING:
-    from perjoule.energy.totals import Entry
+from perjoule.energy.quality import Figure
 
 # Two reads of one counter differ only by the moment between them. Two counters under one load come close too.
 _SAME, _ALIKE = 0.0005, 0.005
 _PACKAGE = re.compile(r"rapl:(package-\d+)\b")
 _AGREEING = 0.8  # of the samples: a wrap or a glitch breaks the order for a moment
+
+
+class Entry(NamedTuple):
+    """One sensor's figure, and the position of the recording it was taken from."""
+
+    source: int
+    host: str
+    channel: Channel
+    figure: Figure
 
 
 def sibling_zones(channels: Sequence[Channel]) -> list[tuple[int, int]]:

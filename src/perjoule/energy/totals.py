@@ -7,7 +7,7 @@ from typing import NamedTuple, Sequence
 
 from perjoule.energy.channel import ESTIMATED, MEASURED, REPLAY, Channel
 from perjoule.energy.coverage import left_out, shared_hardware
-from perjoule.energy.overlaps import without_overlaps
+from perjoule.energy.overlaps import Entry, without_overlaps
 from perjoule.energy.quality import FAIR, GOOD, POOR, Figure, Reason, shared_device, worst_grade
 from perjoule.energy.recording import Recording
 from perjoule.energy.scopes import INSIDE
@@ -15,15 +15,6 @@ from perjoule.energy.scopes import INSIDE
 _KINDS = (MEASURED, REPLAY, ESTIMATED)
 _METHOD_ORDER = ("gh", "rapl", "pynvml", "pm_counters")  # where two report one host scope, the first that is there
 _ACCELERATORS = ("gpu", "ipu")
-
-
-class Entry(NamedTuple):
-    """One sensor's figure, and the position of the recording it was taken from."""
-
-    source: int
-    host: str
-    channel: Channel
-    figure: Figure
 
 
 class Total(NamedTuple):

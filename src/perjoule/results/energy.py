@@ -6,8 +6,9 @@ from collections import defaultdict
 from typing import Any, Iterable
 
 from perjoule.core.tables import csv_text
+from perjoule.energy.overlaps import Entry
 from perjoule.energy.quality import POOR, Reason, worst_grade
-from perjoule.energy.totals import Entry, Total, add_up
+from perjoule.energy.totals import Total, add_up
 from perjoule.results.sources import Loaded
 
 

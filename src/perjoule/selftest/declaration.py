@@ -38,7 +38,7 @@ class SelfTest(Workload[SelfTestSpec]):
     sizes = ("tiny",)
 
     def build(self, spec: SelfTestSpec) -> Task:
-        from perjoule.selftest.sensing import Load
+        from perjoule.selftest.load import Load
 
         return Load(spec)
 

@@ -7,8 +7,6 @@ import os
 import time
 from typing import Any, Callable, NamedTuple
 
-import torch
-
 from perjoule.core.errors import RunFailure
 from perjoule.core.files import write_record
 from perjoule.core.ranks import Rank
@@ -22,23 +20,12 @@ from perjoule.energy.files import rank_files
 from perjoule.energy.methods import select
 from perjoule.selftest.declaration import IDLE, TOGETHER, SelftestTrial, turn
 from perjoule.train import heap, termination
-from perjoule.train.backends import Backend, backend_class
-from perjoule.train.backends.devices import is_gpu
+from perjoule.train.backends import backend_class
+from perjoule.train.training import Backend
 from perjoule.workloads import stored
 
 _PAIRS = 8
 _SETTLING, _TURN, _BLOCK = 0.375, 0.25, 0.1  # shares of the duration. Some GPUs report a mean over the last second.
-
-
-class Load(Task):
-    def setup(self, device: torch.device) -> None:
-        size, dtype = (4096, torch.float16) if is_gpu(device) else (512, torch.float32)
-        self._matrix = torch.randn(size, size, device=device).to(dtype)
-
-    def step(self, index: int) -> torch.Tensor:
-        for _ in range(8):
-            product = self._matrix @ self._matrix
-        return product[0, 0]
 
 
 class LoadedDevice(NamedTuple):

@@ -15,7 +15,7 @@ import torch
 from perjoule.core.log import log
 from perjoule.core.run_folder import SAYS_OUT_OF_MEMORY
 from perjoule.core.spec import Spec
-from perjoule.train.backends.devices import is_gpu
+from perjoule.train.devices import is_gpu
 
 COMPILE, CUDA_GRAPHS = "compile", "cuda_graphs"
 _COMPILER_NEEDS = "It needs a C and C++ compiler, Python's headers and room in TORCHINDUCTOR_CACHE_DIR"

@@ -9,7 +9,7 @@ from torch import Tensor, distributed, nn
 from torch.optim.adamw import adamw
 
 from perjoule.core.spec import Spec
-from perjoule.train.backends.devices import is_gpu
+from perjoule.train.devices import is_gpu
 from perjoule.train.flat import FlatLayout, GradientSums
 
 BETAS = (0.9, 0.999)

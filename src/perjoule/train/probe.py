@@ -8,7 +8,7 @@ import time
 import torch
 
 from perjoule.core.ranks import Rank
-from perjoule.train.backends.devices import find_cpu, find_gpu, is_gpu
+from perjoule.train.devices import find_cpu, find_gpu, is_gpu
 from perjoule.train.replica import DTYPES
 
 

@@ -15,7 +15,7 @@ from perjoule.core import rendezvous
 from perjoule.core.ranks import Rank
 from perjoule.core.rendezvous import own_address
 from perjoule.train import nccl
-from perjoule.train.backends.devices import is_gpu
+from perjoule.train.devices import is_gpu
 
 _RENDEZVOUS_TIMEOUT = timedelta(seconds=rendezvous.TIMEOUT_S)
 

@@ -24,10 +24,11 @@ from perjoule.recording.provenance import main_script
 from perjoule.recording.recorder import Recorder
 from perjoule.recording.status import full_disk
 from perjoule.train import fast_paths, heap, termination
-from perjoule.train.backends import Backend, backend_class
+from perjoule.train.backends import backend_class
 from perjoule.train.backends.memory_cap import cap_memory
 from perjoule.train.loop import TimedLoop
 from perjoule.train.process_group import ProcessGroup
+from perjoule.train.training import Backend
 
 
 @dataclass(frozen=True)

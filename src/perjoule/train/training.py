@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, Callable, ContextManager, Protocol, Sequence
 
 import torch
 
 from perjoule.core.errors import RunFailure
+from perjoule.core.ranks import Rank
 from perjoule.core.run_folder import DIVERGED
 from perjoule.core.spec import Spec
 from perjoule.core.task import Task
@@ -15,8 +17,34 @@ from perjoule.recording.status import Termination
 from perjoule.train.replica import Replica
 from perjoule.train.schedule import Schedule
 
-if TYPE_CHECKING:
-    from perjoule.train.backends import Backend
+
+class Backend(Protocol):
+    """What takes the steps on one kind of device. train/backends has one for each."""
+
+    spec: Spec  # with the precision that will run
+    device: torch.device  # where the ranks' collectives run
+    device_ids: list[str] | None  # for the sensors
+    facts: dict[str, Any]  # `name` at least
+    lookahead: int  # steps that may be queued while an earlier one's loss is awaited
+    prediction_rows: int  # in each batch for `predicting`
+
+    def __init__(self, spec: Spec, rank: Rank, compile_only: bool, cache: Path | None) -> None:
+        """Find the device, or raise RunFailure."""
+
+    def build(self, task: TrainingTask) -> None: ...
+
+    def compile(self) -> None:
+        """Whatever must happen once before steps run at full speed. It leaves the weights as they are."""
+
+    def step(self, index: int, learning_rate: float) -> torch.Tensor:
+        """Launch one step. Returns this rank's share of the mean loss."""
+
+    def predicting(self) -> ContextManager[Callable[[Sequence[torch.Tensor]], torch.Tensor]]:
+        """For a classifier, between steps: a function that says which rows of a batch the model gets right."""
+
+    def peak_memory(self) -> int | None: ...
+
+    def close(self) -> None: ...
 
 
 def no_gradient(named: str, spec: Spec) -> RunFailure:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 from perjoule.core.errors import InputError, Parser
 from perjoule.core.flags import add_flags, check_values, spec_from
 from perjoule.core.yaml_file import read_settings
-from perjoule.workloads.capriccio.spec import FineTuneSpec
+from perjoule.workloads import find
 
+CAPRICCIO = find("capriccio")
+FineTuneSpec = Any  # an instance of CAPRICCIO.spec
 _SET_BY_THE_SWEEP = ("data_dir", "slice_number", "synthetic_rows", "train_file", "dev_file", "test_file")
 _FOR_ONE_RUN = ("zeus", "profile")  # trials would write the same files
 
@@ -16,7 +19,7 @@ _FOR_ONE_RUN = ("zeus", "profile")  # trials would write the same files
 def read_config(path: Path) -> FineTuneSpec:
     from perjoule.core.schema import Texts, optional_keys, validate
 
-    options = {name: p for p in FineTuneSpec.parameters() for name in (p.alias, p.name) if name}
+    options = {name: p for p in CAPRICCIO.spec.parameters() for name in (p.alias, p.name) if name}
     settings = read_settings(path, 'Give train.py\'s options, as in {"learning_rate": 5e-5}.', nulls=("~", "null"))
     for name, value in settings.values.items():
         if value == []:
@@ -38,9 +41,9 @@ def read_config(path: Path) -> FineTuneSpec:
         else:
             argv += [f"--{name}", *values]
     parser = Parser(prog="train.py", allow_abbrev=False, add_help=False)
-    add_flags(parser, FineTuneSpec)
+    add_flags(parser, CAPRICCIO.spec)
     try:
-        spec = spec_from(parser.parse_args(argv), FineTuneSpec)
+        spec = spec_from(parser.parse_args(argv), CAPRICCIO.spec)
         check_values(spec)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

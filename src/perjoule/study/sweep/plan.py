@@ -15,12 +15,9 @@ from perjoule.core.platforms import CPU, CUDA
 from perjoule.data.examples import read_examples
 from perjoule.data.models import layer_count, model_folder, width
 from perjoule.energy.methods import checked
-from perjoule.study.sweep.configs import read_config
+from perjoule.study.sweep.configs import CAPRICCIO, FineTuneSpec, read_config
 from perjoule.study.sweep.folds import Fold, find_folds
-from perjoule.workloads import find
-from perjoule.workloads.capriccio.spec import FineTuneSpec
 
-CAPRICCIO = find("capriccio")
 MAX_TRIALS = 10_000
 # Weights in the layers: a base model has 85 million, and a large one 302.
 _GPUS_UP_TO = ((150e6, 0.5), (450e6, 1.0), (math.inf, 2.0))
@@ -43,7 +40,7 @@ class SweepTrial(NamedTuple):
     def key(self, asked_share: tuple[int | None, float | None]) -> str:
         """The same for the same work on the same cores and GPUs, wherever its data lies."""
         work = asdict(replace(self.spec, train_file=None, dev_file=None, test_file=None))
-        chosen = {name: value for name, value in work.items() if value != getattr(FineTuneSpec, name)}
+        chosen = {name: value for name, value in work.items() if value != getattr(CAPRICCIO.spec, name)}
         text = json.dumps([chosen, self.fold.digest, asked_share], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
@@ -71,7 +68,7 @@ def plan(prefix: Path, configs: Sequence[Path], models: Sequence[str], seeds: Se
         if len(set(values)) < len(values):
             raise InputError(f"{flag} has a value twice, which would count one trial as two. Give each once.")
     names = [path.stem for path in configs] if len({p.stem for p in configs}) == len(configs) else map(str, configs)
-    specs = {name: read_config(path) for name, path in zip(names, configs, strict=True)} or {"": FineTuneSpec()}
+    specs = {name: read_config(path) for name, path in zip(names, configs, strict=True)} or {"": CAPRICCIO.spec()}
     folds = find_folds(prefix)
     count = len(specs) * len(folds) * (len(models) or 1) * (len(seeds) or 1)
     if count > MAX_TRIALS:
@@ -94,7 +91,7 @@ def _spec(config: FineTuneSpec, model: str, fold: Fold, seed: int) -> FineTuneSp
         model_name_or_path=str(Path(model).resolve()) if Path(model).is_dir() else model,
         seed=seed,
         energy_methods=tuple(checked(config.energy_methods)),
-        **{f"{split}_file": str(path) for split, path in fold.files.items()},  # type: ignore[arg-type]
+        **{f"{split}_file": str(path) for split, path in fold.files.items()},
     )
     CAPRICCIO.resolve(replace(spec, device=spec.platform.name), 1)
     return spec

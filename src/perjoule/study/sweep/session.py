@@ -18,7 +18,8 @@ from perjoule.core.study_record import Study
 from perjoule.study.journal import Journal
 from perjoule.study.sweep import remote, summary
 from perjoule.study.sweep.cluster import connected
-from perjoule.study.sweep.plan import CAPRICCIO, Capacity, SweepTrial, on_share, share_of
+from perjoule.study.sweep.configs import CAPRICCIO
+from perjoule.study.sweep.plan import Capacity, SweepTrial, on_share, share_of
 
 _RETRIES_AFTER_A_LOST_WORKER = 2
 

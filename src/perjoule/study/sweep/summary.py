@@ -17,7 +17,8 @@ from perjoule.energy.channel import ESTIMATED
 from perjoule.energy.quality import SHARED_DEVICE, first_release_code
 from perjoule.results.metrics import subset_caveat
 from perjoule.results.steadiness import Throughput, worst
-from perjoule.study.sweep.plan import CAPRICCIO, SweepTrial
+from perjoule.study.sweep.configs import CAPRICCIO
+from perjoule.study.sweep.plan import SweepTrial
 
 SHARED = "shared"
 _METRICS = {metric.key: metric for metric in CAPRICCIO.metrics}

@@ -13,8 +13,8 @@ from torch import Tensor
 from perjoule.core.ranks import Rank
 from perjoule.core.spec import Spec
 from perjoule.train import fast_paths, graphs
-from perjoule.train.backends.devices import find_cpu, find_gpu
 from perjoule.train.backends.memory_cap import peak_memory
+from perjoule.train.devices import find_cpu, find_gpu
 from perjoule.train.training import TrainingTask, no_gradient
 
 

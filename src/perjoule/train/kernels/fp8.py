@@ -7,7 +7,7 @@ from torch import nn
 
 from perjoule.core.errors import RunFailure
 from perjoule.train import fast_paths
-from perjoule.train.backends.devices import is_gpu
+from perjoule.train.devices import is_gpu
 
 _ADA = (8, 9)
 _AMD = ("gfx942", "gfx950", "gfx1200", "gfx1201")

@@ -8,7 +8,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor, nn
 
-from perjoule.train.backends.devices import is_gpu
+from perjoule.train.devices import is_gpu
 from perjoule.train.fast_paths import compiled
 
 # Few enough to bound the memory, and enough that each product runs at the device's full rate.

@@ -12,7 +12,7 @@ import torch
 from perjoule.core.ranks import Rank
 from perjoule.core.task import Callback
 from perjoule.recording.collectives import all_gather
-from perjoule.train.backends import Backend
+from perjoule.train.training import Backend
 from perjoule.workloads.capriccio.rows import Rows
 
 

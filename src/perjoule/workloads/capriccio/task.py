@@ -25,7 +25,7 @@ from perjoule.recording.zeus.callbacks import ProfileCallback, ZeusCallback
 from perjoule.recording.zeus.job import Hardware, ZeusJob
 from perjoule.recording.zeus.pass_log import PassLog, time_file
 from perjoule.recording.zeus.settings import job_settings
-from perjoule.train.backends.devices import is_gpu
+from perjoule.train.devices import is_gpu
 from perjoule.train.kernels import attention, tune_for_cpu
 from perjoule.train.replica import DataParallelReplica, Replica, compute_dtype
 from perjoule.train.schedule import Schedule

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from perjoule.train.backends.devices import is_gpu
+from perjoule.train.devices import is_gpu
 from perjoule.train.fast_paths import compiled, wants_compile
 from perjoule.train.kernels import attention, cpu, tune_for_cpu
 from perjoule.train.kernels.fp8 import convert_to_fp8

@@ -18,7 +18,7 @@ from torch.distributed.tensor.parallel import (
 )
 from torch.nn import functional
 
-from perjoule.train.backends.devices import is_gpu
+from perjoule.train.devices import is_gpu
 from perjoule.train.fast_paths import compiled, wants_compile
 from perjoule.train.replica import Replica, weight_dtype
 from perjoule.train.sharding import PipelineReplica, ShardedReplica, make_mesh, shard

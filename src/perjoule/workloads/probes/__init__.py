@@ -10,20 +10,16 @@ from perjoule.core.parameters import MEANS, WORK, parameter
 from perjoule.core.spec import Spec
 from perjoule.core.task import Task
 from perjoule.core.workload import Measured, Workload
+from perjoule.workloads.probes.metrics import (
+    ACROSS_NODES,
+    HOST_TO_DEVICE,
+    IDLE,
+    IDLE_POWER,
+    MATMUL,
+    MEMORY,
+    WITHIN_NODE,
+)
 
-IDLE = "idle"  # the phase
-MATMUL = Metric("matmul_tflops", "Matmul TFLOP/s", "Matmul(TFLOP/s)", "TFLOP/s", HIGHER, headline=True)
-
-
-def _bandwidth(key: str, name: str, column: str) -> Metric:
-    return Metric(f"{key}_gb_per_s", f"{name} GB/s", f"{column}(GB/s)", "GB/s", HIGHER, headline=True)
-
-
-MEMORY = _bandwidth("memory", "Memory", "Memory")
-HOST_TO_DEVICE = _bandwidth("host_to_device", "Host to device", "HostToDevice")
-WITHIN_NODE = _bandwidth("allreduce_intra_node", "All-reduce in a node", "AllReduceIntraNode")
-ACROSS_NODES = _bandwidth("allreduce_inter_node", "All-reduce across nodes", "AllReduceInterNode")
-IDLE_POWER = Metric("idle_power_w", "Idle W/device", "IdlePower/Device(W)", "W", LOWER, True, headline=True)
 _OF_A_DEVICE = (MATMUL, MEMORY, HOST_TO_DEVICE, WITHIN_NODE)
 
 

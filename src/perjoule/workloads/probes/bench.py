@@ -8,7 +8,7 @@ from typing import Any, Callable, NamedTuple
 import torch
 
 from perjoule.core.errors import RunFailure
-from perjoule.train.backends.devices import is_gpu
+from perjoule.train.devices import is_gpu
 
 
 class Bench(NamedTuple):

@@ -12,9 +12,10 @@ from torch import Tensor, distributed
 from perjoule.core.ranks import this_rank
 from perjoule.core.task import Task
 from perjoule.recording.collectives import all_gather
-from perjoule.train.backends.devices import is_gpu
-from perjoule.workloads.probes import ACROSS_NODES, HOST_TO_DEVICE, IDLE, MATMUL, MEMORY, WITHIN_NODE, bandwidth
+from perjoule.train.devices import is_gpu
+from perjoule.workloads.probes import bandwidth
 from perjoule.workloads.probes.bench import Bench
+from perjoule.workloads.probes.metrics import ACROSS_NODES, HOST_TO_DEVICE, IDLE, MATMUL, MEMORY, WITHIN_NODE
 from perjoule.workloads.probes.products import Products
 
 _STEP_S = 0.5

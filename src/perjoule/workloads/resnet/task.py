@@ -8,13 +8,13 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from perjoule.train.backends.devices import is_gpu
+from perjoule.train.devices import is_gpu
 from perjoule.train.fast_paths import compiled, wants_compile
 from perjoule.train.kernels import tune_for_cpu
 from perjoule.train.replica import DataParallelReplica, Replica
 from perjoule.train.schedule import Schedule
 from perjoule.train.training import TrainingTask
-from perjoule.workloads.resnet import ResNetShape, ResNetSpec
+from perjoule.workloads.resnet.spec import ResNetShape, ResNetSpec
 
 # Both are prime, so an image keeps meeting new labels. A model that learnt them would have gradients
 # near zero, and a device draws less power for those than for real ones.

@@ -13,7 +13,7 @@ import torch
 from perjoule.core.errors import RunFailure
 from perjoule.core.platforms import CUDA, ROCM, Platform
 from perjoule.core.ranks import Rank
-from perjoule.train.backends import rocm
+from perjoule.train import rocm
 
 _OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
 
