@@ -40,6 +40,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/import_circles.py
 
 # The parts of JUBE's scripts and the reference pages that repeat a declaration.
 generate: install

@@ -25,8 +25,8 @@ VERDICTS = [f"{name}.json" for name in VERDICTS]
 JUBE_RUNS = {"gpt2": "llm_benchmark_nvidia.yaml", "capriccio": "capriccio_benchmark.yaml", "tune": "tune.yaml"}
 
 
-# Tables that the first release's guide told contributors to edit. No page for users shows them.
-FOR_CONTRIBUTORS = ("perjoule.core.spec:SPECS", "perjoule.train.workload:WORKLOADS")
+# No page for users shows these: two tables that contributors edited, and a class that only perjoule itself creates.
+FOR_CONTRIBUTORS = ("perjoule.core.spec:SPECS", "perjoule.train.workload:WORKLOADS", "perjoule.energy.channel:Target")
 
 
 def listed(section):

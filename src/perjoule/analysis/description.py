@@ -9,6 +9,8 @@ import re
 from typing import Any, NamedTuple
 
 from perjoule.core.metrics import HIGHER, LOWER, Metric
+from perjoule.core.migrations import upgrade_result, workload_name
+from perjoule.core.spec import Spec
 from perjoule.core.workload import Workload
 from perjoule.workloads import WORKLOADS, find
 
@@ -43,22 +45,22 @@ def printable(value: Any) -> str:
 
 
 def upgraded(result: dict[str, Any]) -> dict[str, Any]:
-    """A built-in workload's result gains the parameters that are newer than it, and a description if it has none.
+    """Return a result with every field of its specification, and with a description.
 
-    A user's workload is never imported for a result that names it.
+    A user's workload is never imported for a result that names it, so it gains only the fields that all have.
     """
-    name = result["spec"].get("workload", "gpt2")
+    name = workload_name(result["spec"])
     if name not in WORKLOADS:
-        return result
-    workload, defaults = find(name), _defaults(name)
-    spec = {**defaults, **result["spec"]}
-    description = result.get("description") or workload.description(workload.spec(**{n: spec[n] for n in defaults}))
-    return {**result, "spec": spec, "description": description}
+        return {**result, "spec": {**_defaults(Spec), **result["spec"]}}
+    workload = find(name)
+    return upgrade_result(
+        result, _defaults(workload.spec), lambda values: workload.description(workload.spec(**values))
+    )
 
 
 @functools.cache
-def _defaults(name: str) -> dict[str, Any]:
-    return dataclasses.asdict(find(name).spec())
+def _defaults(spec: type[Spec]) -> dict[str, Any]:
+    return dataclasses.asdict(spec())
 
 
 def description_from(stored: dict[str, Any]) -> Description:

@@ -140,7 +140,22 @@ class Spec:
             "sequence_length": self.length,
         }
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the values for a record, without the groups that the workload lacks: a probe has no optimiser."""
+        values = dataclasses.asdict(self)
+        for p in Spec._inherited():
+            if p.group not in self.groups and not self.declares(p.name) and values[p.name] == p.default:
+                del values[p.name]
+        return values
+
+    @staticmethod
+    @functools.lru_cache(maxsize=None)
+    def _inherited() -> tuple[Parameter, ...]:
+        """Return the parameters of all groups."""
+        return tuple(declared(Spec, name, False) for name in Spec.__dataclass_fields__ if name != "workload")
+
     @classmethod
     def from_dict(cls: type[AnySpec], values: dict[str, Any]) -> AnySpec:
+        """Return the specification of a record. What that leaves out has its default."""
         frozen: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
         return cls(**frozen)

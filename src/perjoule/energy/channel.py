@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Callable, Dict, NamedTuple, Optional, Protocol, Sequence, Tuple
 
-from perjoule.energy.plausible import COUNTER_LAG_S, power_range
-
 MEASURED, ESTIMATED, REPLAY = "measured", "estimated", "replay"
 
 # Bits of a reading's state.
@@ -41,11 +39,6 @@ class Channel(NamedTuple):
 
     def counter_rise(self, before: float, after: float) -> float:
         return after - before + ((self.wrap_j or 0) if after < before else 0)
-
-    def counter_step(self, before: float, after: float, seconds: float) -> float | None:
-        """Returns the joules between two counter values; None if the step cannot be real."""
-        step = self.counter_rise(before, after)
-        return step if 0 <= step <= power_range(self).high * (seconds + COUNTER_LAG_S) else None
 
 
 class Target(NamedTuple):

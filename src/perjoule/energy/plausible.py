@@ -5,10 +5,9 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence
 
-if TYPE_CHECKING:
-    from perjoule.energy.channel import Channel
+from perjoule.energy.channel import Channel
 
 # Watts, wide enough for any device of the kind, idle or at its peak.
 _BY_SCOPE = {
@@ -65,6 +64,12 @@ def power_range(channel: Channel, later_limit: float = 0.0) -> PowerRange:
     if not limits:
         return PowerRange(low, min(high, facts.get("spikes_above_w", high)), None, sentinels)
     return PowerRange(max(low, _IDLE * min(limits)), _PEAK * max(limits), max(limits), sentinels)
+
+
+def counter_step(channel: Channel, before: float, after: float, seconds: float) -> float | None:
+    """Returns the joules between two counter values; None if the step cannot be real."""
+    step = channel.counter_rise(before, after)
+    return step if 0 <= step <= power_range(channel).high * (seconds + COUNTER_LAG_S) else None
 
 
 def with_faults(channel: Channel, watts: Sequence[float], unit_w: float) -> Channel:

@@ -27,11 +27,6 @@ def shared_device(why: str) -> Reason:
     return Reason(POOR, f"shared device: {why}", SHARED_DEVICE)
 
 
-def first_release_code(text: str) -> str:
-    """The first release stored its reasons without codes."""
-    return SHARED_DEVICE if "shared device" in text else ""
-
-
 class Figure(NamedTuple):
     joules: float | None
     basis: str | None = None  # `counter`, `integral`, or `file` for another tool's total

@@ -7,10 +7,11 @@ from typing import Any, Mapping, NamedTuple, Sequence
 
 from perjoule.core.errors import InputError
 from perjoule.core.files import read_record, write_record, write_text
+from perjoule.core.migrations import upgrade_energy_summary, upgrade_reason
 from perjoule.core.tables import csv_cell
 from perjoule.energy.channel import Channel
 from perjoule.energy.files import EnergyFiles
-from perjoule.energy.quality import Figure, Reason, first_release_code
+from perjoule.energy.quality import Figure, Reason
 
 
 class Window(NamedTuple):
@@ -78,7 +79,7 @@ def watt_hours(recording: Recording, window: str) -> dict[str, float | None]:
 def read_summary(path: Path) -> Recording:
     record = read_record(path, "energy-summary")
     try:
-        record = {"errors": [], "extent": None, "health": [], **record}  # older summaries lack them
+        record = upgrade_energy_summary(record)
         fields = {name: record[name] for name in Recording._fields}
         fields["extent"] = record["extent"] and Extent(**record["extent"])
         fields["channels"] = [Channel(**channel) for channel in record["channels"]]
@@ -89,8 +90,7 @@ def read_summary(path: Path) -> Recording:
 
 
 def _reasons(stored: dict[str, Any]) -> tuple[Reason, ...]:
-    pairs = ((Reason(*fields), len(fields) > 2) for fields in stored["reasons"])
-    return tuple(reason if coded else reason._replace(code=first_release_code(reason.text)) for reason, coded in pairs)
+    return tuple(Reason(*upgrade_reason(fields)) for fields in stored["reasons"])
 
 
 def _window(stored: dict[str, Any]) -> Window:

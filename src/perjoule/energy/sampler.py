@@ -20,6 +20,7 @@ from typing import Any, NoReturn, Sequence
 from perjoule.energy.channel import NO_READING, Channel, OnEvent, Reading, Sensor, SensorAbsent, Target
 from perjoule.energy.driver_calls import DriverCalls
 from perjoule.energy.health import GpuHealth, HealthMonitor
+from perjoule.energy.plausible import counter_step
 from perjoule.energy.sensors import NODE_METHODS, sensor_class
 
 SAMPLE, SAMPLE_AND_ANSWER, FINISH = b"s", b"a", b"f"
@@ -121,7 +122,7 @@ class SampleWriter:
         before, self._counters[at] = self._counters[at], (moment, joules)
         if before is None or moment <= before[0]:
             return ""
-        step = self._channels[at].counter_step(before[1], joules, moment - before[0])
+        step = counter_step(self._channels[at], before[1], joules, moment - before[0])
         return "" if step is None else f"{step / (moment - before[0]):.3f}"
 
 

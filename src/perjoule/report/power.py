@@ -13,7 +13,7 @@ from perjoule.core.errors import InputError
 from perjoule.core.files import check_format
 from perjoule.energy.channel import Channel
 from perjoule.energy.journal import WHOLE, entries, window_spans
-from perjoule.energy.plausible import power_range
+from perjoule.energy.plausible import counter_step, power_range
 
 MOST_DEVICES = 16
 _BINS = 250
@@ -73,7 +73,7 @@ def _watts(path: Path, at: int, channel: Channel) -> Iterator[Sample]:
             yield moment, watts, 1.0
         elif joules is not None and before and moment > before[0]:
             seconds = moment - before[0]
-            step = channel.counter_step(before[1], joules, seconds)
+            step = counter_step(channel, before[1], joules, seconds)
             if step is not None:
                 yield moment - seconds / 2, step / seconds, seconds
         before = (moment, joules) if watts is None and joules is not None else None

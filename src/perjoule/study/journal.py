@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from perjoule.core.errors import InputError
 from perjoule.core.files import check_format, make_private, stamp, try_lock
+from perjoule.core.migrations import upgrade_study_settings
 from perjoule.core.secrets import holds_secrets, masked
 from perjoule.core.study_record import JOURNAL_FILE, STUDY_FILE
 
@@ -76,8 +77,7 @@ class Journal:
             self.append({**stamp(self._kind), "settings": self._settings})
             return
         stored, _ = parse_journal(self.path, data, self._kind, dict)
-        self.newer = self._defaults.keys() - stored.keys()
-        stored = self._defaults | stored
+        stored, self.newer = upgrade_study_settings(stored, self._defaults)
         for name in {**stored, **self._settings}:
             if stored.get(name) != self._settings.get(name):
                 before, now = (masked(settings).get(name) for settings in (stored, self._settings))

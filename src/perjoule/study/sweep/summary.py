@@ -8,13 +8,14 @@ from statistics import fmean
 from typing import Any
 
 from perjoule.core.files import write_text
+from perjoule.core.migrations import reason_codes
 from perjoule.core.platforms import GPUS
 from perjoule.core.run_folder import OK
 from perjoule.core.statistics import standard_error
 from perjoule.core.study_record import Cell, Study, Table, shown
 from perjoule.core.tables import csv_text
 from perjoule.energy.channel import ESTIMATED
-from perjoule.energy.quality import SHARED_DEVICE, first_release_code
+from perjoule.energy.quality import SHARED_DEVICE
 from perjoule.results.metrics import subset_caveat
 from perjoule.results.steadiness import Throughput, worst
 from perjoule.study.sweep.configs import CAPRICCIO
@@ -39,7 +40,7 @@ def _energy_source(entry: Mapping[str, Any]) -> str | None:
     energy = entry.get("energy")
     if entry["status"] != OK or not energy or not energy["source"]:
         return None
-    others_seen = SHARED_DEVICE in energy.get("reason_codes", map(first_release_code, energy["reasons"]))
+    others_seen = SHARED_DEVICE in reason_codes(energy)
     own = {"node": [energy["source"]], "gpu": [f"{gpu.sensor}:gpu" for gpu in GPUS], None: []}[entry["alone_on"]]
     return energy["source"] if energy["source"] in (*own, ESTIMATED) and not others_seen else SHARED
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, ContextManager, Protocol, Sequence
+from typing import Sequence
 
 import torch
 
 from perjoule.core.platforms import runs_on
-from perjoule.core.ranks import Rank
+from perjoule.core.ranks import Rank as Rank
 from perjoule.core.spec import Spec
 from perjoule.train.devices import gpu_platform
 from perjoule.train.training import Backend

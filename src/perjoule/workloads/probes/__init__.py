@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from perjoule.core.metrics import HIGHER, LOWER, Metric
+from perjoule.core.metrics import HIGHER as HIGHER
+from perjoule.core.metrics import LOWER as LOWER
+from perjoule.core.metrics import Metric as Metric
 from perjoule.core.parameters import MEANS, WORK, parameter
 from perjoule.core.spec import Spec
 from perjoule.core.task import Task

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 from perjoule.core.metrics import LOSS
-from perjoule.core.parameters import parameter
-from perjoule.core.spec import Spec
+from perjoule.core.parameters import parameter as parameter
+from perjoule.core.spec import Spec as Spec
 from perjoule.core.task import Task
 from perjoule.core.training import resolve_batch
 from perjoule.core.workload import Measured, Workload
