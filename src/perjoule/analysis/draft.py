@@ -42,12 +42,14 @@ def write_draft(found: Catalog, path: Path, latest: bool = False, allow: Collect
     for group in groups:
         if reason := altered_code(group, allow):
             raise InputError(f"a contract is drafted from runs of one code, and {reason}.")
-    hosts = _hosts(chain(*groups))
+    # An offer ran on the vendor's nodes, and the contract is for those that will be delivered.
+    is_offer = any(package.has_suite for package in found.packages)
+    hosts = set() if is_offer else _hosts(chain(*groups))
     traits = [traits_of(group[0], UNASKED) for group in groups]
     checks, left_out = [], []
     for group, own in zip(groups, traits, strict=True):
         where = _where(own, traits, [*_ALWAYS_PINNED, *group[0].own_work])
-        everywhere = _hosts(group) == hosts
+        everywhere = is_offer or _hosts(group) == hosts
         for metric in (*RunGroup(group).watched, group[0].description.metrics[POWER]):
             trusts = [trust(run, metric) for run in group]
             doubts = [each for each in trusts if not each.judged]
@@ -61,6 +63,9 @@ def write_draft(found: Catalog, path: Path, latest: bool = False, allow: Collect
     if not checks:
         raise InputError(f"these runs give no figure to set a bound by. {[*left_out, 'None has finished'][0]}.")
     nodes = yaml.safe_dump({"nodes": compress(hosts)}, width=2**20) if len(hosts) > 1 else ""
+    if is_offer:
+        nodes = "# Add the delivered nodes, as in `nodes: n[001-512]`. Each of them must then pass every check.\n"
+        left_out.append("the nodes, which were the vendor's. Add the delivered ones as `nodes:`")
     lines = [f"  - {yaml.safe_dump(c, default_flow_style=True, sort_keys=False, width=2**20)}" for c in checks]
     text = "".join([_HEADING.format(_SLACK, _POWER_SLACK), nodes, "checks:\n", *lines])
     node_checks = len(hosts) * sum("nodes" not in check for check in checks)

@@ -15,6 +15,7 @@ from typing import Any
 from perjoule.analysis.description import printable
 from perjoule.analysis.findings import UNDECIDED, Finding
 from perjoule.analysis.imports import is_table, read_table
+from perjoule.analysis.package import Package, check_self_contained, is_package, open_package
 from perjoule.analysis.recompute import recompute
 from perjoule.analysis.reconciling import with_checked_dates, with_one_name_for_each_device, without_copies
 from perjoule.analysis.run import StoredRun, run_from
@@ -40,6 +41,7 @@ class Catalog:
     disputed: list[str] = field(default_factory=list)  # what the raw samples do not bear out
     recomputed: bool = False
     imported: list[StoredRun] = field(default_factory=list)  # rows of tables, which are never judged
+    packages: list[Package] = field(default_factory=list)  # those that runs came from
 
     @property
     def skipped(self) -> list[str]:
@@ -66,9 +68,9 @@ class Catalog:
 
 
 def load_runs(
-    paths: Sequence[Path], from_samples: bool = False, tables: bool = False, as_of: datetime | None = None
+    paths: Sequence[Path | Package], from_samples: bool = False, tables: bool = False, as_of: datetime | None = None
 ) -> Catalog:
-    """Reads all that lies under the paths.
+    """Reads all that lies under the paths, or in the packages that they name.
 
     With `from_samples`, every run's figures are worked out again, and those stored are only checked. With `tables`,
     a path that holds no run may be a result table, or a folder of them. No date up to `as_of` is in the future.
@@ -77,6 +79,14 @@ def load_runs(
     visited: set[str] = set()
     table_files = []
     for path in paths:
+        if isinstance(path, Package):  # the caller has opened it, and sees to its faults
+            _load_package(path, found)
+            continue
+        if is_package(path):
+            package = open_package(path)
+            package.require_intact()
+            _load_package(package, found)
+            continue
         files = _tables_in(path) if tables else []
         if files:
             table_files += files
@@ -94,6 +104,21 @@ def load_runs(
     if from_samples and found.imported:
         raise InputError(f"{found.imported[0].folder} is imported, and has no samples. Drop it, or --recompute.")
     return found
+
+
+def _load_package(package: Package, found: Catalog) -> None:
+    """Adds a package's runs, named as if it were a folder."""
+    inside = Catalog(recomputed=found.recomputed, packages=[package])
+    for entry in list(_walk(package.root, set(), inside)):
+        _load(entry, inside)
+    for run in inside.runs:
+        origin = package.shown(run.origin) if run.origin and run.origin.is_relative_to(package.root) else None
+        found.runs.append(run._replace(folder=package.shown(run.folder), origin=origin, unpacked=run.folder))
+    found.studies += [(package.shown(folder), study) for folder, study in inside.studies]
+    found.unread += [finding._replace(reason=package.reworded(finding.reason)) for finding in inside.unread]
+    found.unread += package.unread
+    found.disputed += map(package.reworded, inside.disputed)
+    found.packages.append(package)
 
 
 def _entries(path: Path, found: Catalog) -> list[Path]:
@@ -133,7 +158,7 @@ def _rows_of(files: Sequence[Path]) -> list[StoredRun]:
 
 def _named_file(path: Path) -> Path:
     if path.suffix.lower() != ".json":
-        raise InputError(f"{path} is not a result.json or a {STUDY_FILE}. Give the folder that holds the runs.")
+        raise InputError(f"{path} is not a package, a result.json or a {STUDY_FILE}. Give the runs' folder.")
     return path
 
 
@@ -230,6 +255,8 @@ def _dated(run: StoredRun) -> StoredRun:
 
 def _from_samples(run: StoredRun, stored: dict[str, Any], found: Catalog) -> StoredRun:
     try:
+        if any(run.folder.is_relative_to(package.root) for package in found.packages):
+            check_self_contained(RunFolder(run.folder), run.status)
         result, differences = recompute(RunFolder(run.folder), stored)
         again = run_from(result, run.folder)
     except InputError as error:

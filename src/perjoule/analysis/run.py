@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from perjoule.analysis.description import Description, description_from, printable, upgraded
 from perjoule.analysis.scopes import scope_name, watt_hours_by_scope
+from perjoule.core.code import short_code
 from perjoule.core.errors import InputError
 from perjoule.core.run_folder import CANCELLED, COMPILED, DIVERGED, FAILED, OK, OOM, TIMEOUT, UNTESTED
 from perjoule.core.spec import Spec
@@ -65,6 +66,14 @@ class DeviceFigures(NamedTuple):
     metrics: dict[str, float]  # those that are known
 
 
+class Submission(NamedTuple):
+    """How a job was asked for. It is empty for a run that JUBE did not start."""
+
+    given: frozenset[str] = frozenset()  # the parameters that were set, by their names for -p
+    tags: frozenset[str] = frozenset()  # those that choose the work
+    code: str = ""  # the digests of its code and of its scripts' defaults
+
+
 class StoredRun(NamedTuple):
     folder: Path
     description: Description
@@ -99,6 +108,8 @@ class StoredRun(NamedTuple):
     wrong_hosts: tuple[str, ...] = ()  # those on which a device computed a wrong value
     own_parameters: Mapping[str, str] = MappingProxyType({})  # those of a user's command or loop
     job_parameters: Mapping[str, str] = MappingProxyType({})  # JUBE's, by their names for -p
+    submission: Submission = Submission()
+    unpacked: Path | None = None  # where its files are, if `folder` lies in a package
 
     @property
     def date(self) -> datetime | None:
@@ -196,6 +207,7 @@ def _run(result: dict[str, Any], folder: Path) -> StoredRun:
         wrong_hosts=_distinct_hosts(wrong_hosts),
         own_parameters=_own_parameters(result["spec"]),
         job_parameters=_parameters(result["provenance"].get("parameters") or {}),
+        submission=_submission(result["provenance"]),
     )
 
 
@@ -218,6 +230,14 @@ def _own_parameters(spec: dict[str, Any]) -> dict[str, str]:
             name, _, value = setting.partition("=")
             values[name] = value
     return _parameters(values)
+
+
+def _submission(provenance: dict[str, Any]) -> Submission:
+    stored, code = provenance.get("submission"), provenance.get("code_digest")
+    if not (stored and code):
+        return Submission()
+    given, tags = frozenset(map(printable, stored["given"])), frozenset(map(printable, stored["tags"]))
+    return Submission(given, tags, printable(short_code(code, stored["defaults_digest"])))
 
 
 @functools.lru_cache(maxsize=4096)

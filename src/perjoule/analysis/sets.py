@@ -109,6 +109,7 @@ def _add(sets: Sets, found: Catalog, names: dict[Path, str]) -> None:
     whole.studies += [study for study in found.studies if study not in whole.studies]
     whole.unread += found.unread
     whole.disputed += found.disputed
+    whole.packages += found.packages
     sets.names += dict.fromkeys(names.values())
 
 

@@ -29,6 +29,10 @@ JOBS = {
         "compare": "say whether two sets of runs differ",
         "plan": "say how long an amount of work would take, and what it would cost",
     },
+    "buy a machine": {
+        "pack": "make one file of a folder of runs, with checksums and without secrets",
+        "score": "check offers against a suite, and rank them by speed, energy and cost",
+    },
     "find cheaper settings": {
         "tune": "find the best layout that fits, by short trials",
         "sweep": "fine-tune over configs, models, seeds and folds on Ray",

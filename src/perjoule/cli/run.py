@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from perjoule.cli import run_suite
 from perjoule.cli.kinds import KINDS, load
 from perjoule.cli.terminal import progress_bar
 from perjoule.core.errors import InputError, RunFailure
@@ -24,15 +25,16 @@ from perjoule.suite.each_node import WHOLE_QUEUE
 from perjoule.suite.jube_files import job_folders, planned_jobs
 from perjoule.suite.launch import Interrupted, RunRequest, dry_run, resume_run, run_benchmark
 from perjoule.suite.submission_queue import WAIT_MINUTES, held_jobs
+from perjoule.suite.suite_run import SUITE_RECORD, SuiteRun
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     lists: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
-    parser.add_argument(
-        "benchmark", nargs="?", help=f"{', '.join(NAMES)}, or your own as FILE.py:Class or module:Class"
-    )
+    about = f"{', '.join(NAMES)}, your own as FILE.py:Class or module:Class, or a suite as FILE.yaml"
+    parser.add_argument("benchmark", nargs="?", help=about)
     parser.add_argument("--tag", "-t", metavar="T", help="size, system, synthetic or container", **lists)
-    parser.add_argument("-p", dest="settings", metavar="NAME=V[,V]", help="set or sweep a parameter", **lists)
+    about = "set or sweep a parameter; BENCHMARK.NAME sets it for one benchmark of a suite"
+    parser.add_argument("-p", dest="settings", metavar="NAME=V[,V]", help=about, **lists)
     parser.add_argument("--site", help="a site's name or file, or a platform.xml; default: PERJOULE_SITE")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: the script's own name for it, here")
     parser.add_argument("--dry-run", action="store_true", help="show the jobs and their scripts; submit nothing")
@@ -52,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--resume", type=Path, metavar="RUN", help="go on with a run, also on its untested nodes, and print its table"
     )
+    parser.add_argument("--only", metavar="NAME", help="run only these benchmarks of a suite", **lists)
     parser.add_argument("command", nargs="*", metavar="-- COMMAND", help="for custom; a word {NAME} is a parameter")
 
 
@@ -63,11 +66,16 @@ def _wait_minutes(given: float | None, each_node: str | None) -> float:
     return given or WAIT_MINUTES
 
 
+def _names_suite(arguments: argparse.Namespace) -> bool:
+    return (arguments.benchmark or "").lower().endswith((".yaml", ".yml"))
+
+
 def _request(arguments: argparse.Namespace) -> RunRequest:
     parameters: dict[str, str] = {}
+    names = r"[\w.+-]*\w" if _names_suite(arguments) else r"\w+"
     for setting in arguments.settings:
         name, equals, value = setting.partition("=")
-        if not equals or not re.fullmatch(r"\w+", name, re.ASCII):
+        if not equals or not re.fullmatch(names, name, re.ASCII):
             raise InputError(f"-p {setting} is not NAME=VALUE. Write it as -p gas=16,32.")
         if parameters.setdefault(name, value) != value:
             raise InputError(f"parameter {name} is given twice. To sweep it, write -p {name}=A,B.")
@@ -83,13 +91,20 @@ def _request(arguments: argparse.Namespace) -> RunRequest:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    resumes_suite = arguments.resume and (arguments.resume / SUITE_RECORD).is_file()
+    if resumes_suite and _names_suite(arguments):  # its folder has all that the file said
+        arguments.benchmark = None
     new = arguments.benchmark or arguments.tag or arguments.settings or arguments.out or arguments.dry_run
-    if arguments.resume and (new or arguments.site or arguments.each_node is not None):
+    if arguments.resume and (new or arguments.site or arguments.only or arguments.each_node is not None):
         raise InputError("--resume takes a run as it is. Give it alone.")
     if not arguments.resume and not arguments.benchmark:
         raise InputError(f"name a benchmark before the options: {', '.join(NAMES)}.")
+    if arguments.only and not _names_suite(arguments):
+        raise InputError("--only chooses among the benchmarks of a suite. Drop it.")
     interrupt_on_termination()
     try:
+        if resumes_suite or _names_suite(arguments):
+            return _run_suite(arguments)
         return _resume(arguments) if arguments.resume else _start(arguments)
     except Refused:
         return 2
@@ -118,6 +133,14 @@ def _resume(arguments: argparse.Namespace) -> int:
     with progress_bar("jobs", "ended") as progress:
         resume_run(run, minutes, progress)
     return 0 if print_run(run) else 1
+
+
+def _run_suite(arguments: argparse.Namespace) -> int:
+    minutes = _wait_minutes(arguments.wait, WHOLE_QUEUE)  # the suite itself may ask for each node
+    if arguments.resume:
+        return run_suite.run_all(SuiteRun.load(arguments.resume), minutes, print_run)
+    suite, planned = run_suite.prepare(_request(arguments), arguments.only, arguments.dry_run)
+    return 0 if arguments.dry_run else run_suite.run_all(planned, minutes, print_run, suite)
 
 
 def print_run(run: Path) -> bool:

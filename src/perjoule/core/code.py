@@ -72,6 +72,20 @@ def _archive_digests(path: Path) -> dict[str, str]:
         return {name: hashlib.sha256(archive.read(name)).hexdigest() for name in names}
 
 
+def defaults_digest(suite: Path) -> str:
+    """Returns the SHA-256 of the JUBE scripts in a suite's folders, which hold the parameters' defaults."""
+    scripts = [suite / "platform" / "system.yaml"]
+    for folder in ("benchmarks", "jube"):
+        scripts += [*(suite / folder).glob("*.yaml"), *(suite / folder).glob("*/*.yaml")]
+    digests = {path.relative_to(suite).as_posix(): file_digest(path) for path in scripts}
+    return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
+
+
+def short_code(code: str, defaults: str) -> str:
+    """Joins those two digests into the one word by which a suite and a package name their code."""
+    return f"{code[:12]}-{defaults[:8]}"
+
+
 def _locations(module: str) -> list[Path]:
     spec = importlib.util.find_spec(module)
     if not spec:

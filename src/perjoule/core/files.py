@@ -31,6 +31,9 @@ FORMATS = {
     "history": 1,
     "plan": 1,
     "simulation": 1,
+    "package": 1,
+    "suite-run": 1,
+    "score": 1,
 }
 
 

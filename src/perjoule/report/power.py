@@ -36,7 +36,8 @@ def read_trace(run: StoredRun) -> PowerTrace:
     wanted = {(sensor.host, sensor.device, sensor.scope): sensor for sensor in sensors}
     lines: dict[SensorTotal, Line] = {}
     phases: dict[str, list[tuple[float, float]]] = {}
-    for path in sorted(run.folder.glob("*.journal.jsonl"), key=lambda path: (len(path.name), path.name)):
+    folder = run.unpacked or run.folder
+    for path in sorted(folder.glob("*.journal.jsonl"), key=lambda path: (len(path.name), path.name)):
         try:
             marks = entries(path, b"{")
             header = check_format(next(marks, None), "energy-journal", path)

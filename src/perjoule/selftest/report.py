@@ -26,7 +26,6 @@ from perjoule.selftest.outcome import (
 )
 from perjoule.selftest.runner import flags
 
-REPORT_FILE = "selftest.txt"
 _JUDGES: dict[str, Any] = {
     judge.__name__: judge
     for judge in (
@@ -41,7 +40,7 @@ _LOG_LINES = 30
 class SelftestReport:
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._job = folder, read_record(folder.job, "job")
-        self.path = folder.path / REPORT_FILE
+        self.path = folder.path / run_folder.SELFTEST_REPORT
         plan = SelftestPlan.of(self._job)
         self._outcomes = {trial.name: read_outcome(trial, folder.path) for trial in plan.trials}
         self._ending = folder.ending.read_text().strip() if folder.ending.exists() else "unknown"

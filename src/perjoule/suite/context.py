@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from perjoule.core.accelerators import System, system_of, systems
-from perjoule.core.code import source_commit
+from perjoule.core.code import defaults_digest, source_commit
 from perjoule.core.errors import InputError, suggest
 from perjoule.core.files import write_text
 from perjoule.core.locations import cache_dir
@@ -56,6 +56,7 @@ class Context:
     gpus_per_node: int = 0
     each_node: str | None = None  # the host list of --each-node
     cores_per_gpu: int = 0  # where Slurm gave the cores: a job then takes only those that go with its GPUs
+    defaults_digest: str = ""
 
     @property
     def workload(self) -> Workload[Any]:
@@ -101,6 +102,7 @@ def decide(configuration: Configuration, suite: Path) -> Context:
     context = decide_from(configuration.benchmark, configuration.tags, settings, site, suite)
     defaults = {name: value for name, value in context.site.parameters.items() if name in configuration.settings}
     context = replace(context, settings={**defaults, **settings}, each_node=os.environ.get("PERJOULE_EACH_NODE"))
+    context = replace(context, defaults_digest=defaults_digest(suite))
     check_job_count(_least_jobs(configuration, context))
     if (ignored := platform_xml.on_include_path()) and not (site or "").lower().endswith(".xml"):
         context.site.notes.append(platform_xml.how_to_use(ignored))

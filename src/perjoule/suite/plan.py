@@ -115,6 +115,14 @@ def with_image_checked(context: Context, job: Job) -> Job:
     return replace(job, warnings=(*job.warnings, problem)) if problem else job
 
 
+def _submission(context: Context) -> dict[str, Any]:
+    """Returns which of a job's values someone chose, so that they can be told from the defaults."""
+    tags = [context.size] if context.size else []
+    if context.synthetic:
+        tags.append("synthetic")
+    return {"given": sorted(context.settings), "tags": tags, "defaults_digest": context.defaults_digest}
+
+
 def job_record(context: Context, job: Job) -> dict[str, Any]:
     parameters = job.parameters
     labels = {name: parameters[name] for name in ("system_version", "queue", "timelimit")}
@@ -137,6 +145,7 @@ def job_record(context: Context, job: Job) -> dict[str, Any]:
         "provenance": {
             "commit": context.commit,
             "image": image,
+            "submission": _submission(context),
             "parameters": with_digests({name: value for name, value in parameters.items() if name != "suite"}),
         },
     }

@@ -1,0 +1,304 @@
+"""The offers of a tender, ranked by speed, by energy and by the cost to own."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import NamedTuple
+
+from perjoule.analysis.comparison import Difference, differences
+from perjoule.analysis.costs import Tariff, amount
+from perjoule.analysis.findings import UNDECIDED, Finding
+from perjoule.analysis.offers import Offer, speed_metric
+from perjoule.analysis.repeats import RunGroup
+from perjoule.analysis.run import SMALLEST
+from perjoule.analysis.scopes import ACCELERATORS
+from perjoule.analysis.scores import BreakEven, Term, Terms, break_evens, is_tie, lead, log_score, score, weight_margin
+from perjoule.analysis.suite import COST, ENERGY, SPEED, SuiteEntry, SuiteFile
+from perjoule.analysis.trust import has_sensor
+from perjoule.core.errors import InputError, suggest
+from perjoule.core.metrics import LOWER
+from perjoule.core.statistics import Estimate
+
+Figures = Mapping[str, Sequence[float]]  # one for each run, by benchmark
+
+
+class Standing(NamedTuple):
+    offer: str
+    terms: Terms
+    figures: Figures
+    score: Estimate  # more is better, so that of a cost is its reciprocal
+    gap: Estimate  # the leader's score over this one
+    tied_with: tuple[str, ...]
+
+
+@dataclass
+class Ranking:
+    criterion: str
+    standings: list[Standing] = field(default_factory=list)  # the best first
+    obstacles: dict[str, list[Finding]] = field(default_factory=dict)  # by offer, or under "" for all of them
+    scopes: tuple[str, ...] = ()  # what the energy figures cover
+    level_prices: dict[str, float] = field(default_factory=dict)  # at which a rival's nodes cost what the leader's do
+
+    @property
+    def winners(self) -> list[str]:
+        """The leader and those that tie with it. There are none while an offer that might win cannot be placed."""
+        if self.obstacles or not self.standings:
+            return []
+        return [self.standings[0].offer, *self.standings[0].tied_with]
+
+    @property
+    def break_evens(self) -> list[BreakEven]:
+        return break_evens(self.standings[0].terms, self._rivals) if self.standings else []
+
+    @property
+    def weight_margin(self) -> float | None:
+        return weight_margin(self.standings[0].terms, self._rivals) if self.standings else None
+
+    @property
+    def _rivals(self) -> dict[str, Terms]:
+        return {standing.offer: standing.terms for standing in self.standings[1:]}
+
+
+@dataclass
+class Tender:
+    suite: SuiteFile
+    tariff: Tariff
+    offers: list[Offer]
+    rankings: dict[str, Ranking]
+    award: str  # the criterion that decides
+    allow: Sequence[str] = ()
+
+    @property
+    def ranked(self) -> list[Offer]:
+        """The offers that passed every check, in the order of the criterion that decides."""
+        by_name = {offer.name: offer for offer in self.offers}
+        standings = [*self.rankings[self.award].standings, *self.rankings[SPEED].standings]
+        return [by_name[name] for name in dict.fromkeys(standing.offer for standing in standings)]
+
+    def findings_of(self, offer: Offer) -> list[Finding]:
+        """Returns why an offer is missing from any ranking."""
+        found = list(offer.findings)
+        for ranking in self.rankings.values():
+            found += ranking.obstacles.get(offer.name, ())
+        return list(dict.fromkeys(found))
+
+    @property
+    def findings(self) -> list[Finding]:
+        found = []
+        for offer in self.offers:
+            for finding in self.findings_of(offer):
+                found.append(finding._replace(subject=", ".join(filter(None, (offer.name, finding.subject)))))
+        for ranking in self.rankings.values():
+            found += ranking.obstacles.get("", ())
+        return list(dict.fromkeys(found))
+
+
+def rank_offers(suite: SuiteFile, offers: list[Offer], tariff: Tariff, allow: Sequence[str] = ()) -> Tender:
+    """Ranks the offers that passed their checks. One that failed is out, and a doubtful one keeps the award open."""
+    _check_prices(offers, tariff)
+    sound = _with_like_work(suite, [offer for offer in offers if not offer.findings])
+    pending = {}
+    for offer in offers:
+        if offer.findings and not offer.has_failed:
+            pending[offer.name] = offer.findings
+
+    award = suite.award or (COST if tariff.ownership else SPEED)
+    rankings = {SPEED: _by_speed(suite, sound)}
+    is_measured = any(has_sensor(run) for offer in sound for run in offer.runs)
+    if is_measured or award != SPEED or tariff.ownership:
+        rankings[ENERGY] = _by_energy(suite, sound, tariff)
+    if tariff.ownership:
+        rankings[COST] = _by_cost(suite, sound, tariff, rankings[ENERGY])
+    elif award == COST and len(offers) > 1:
+        reason = "the suite awards on the cost to own. Give --price, --node-price, --years and --utilisation"
+        rankings[COST] = Ranking(COST, obstacles={"": [Finding("no_price", UNDECIDED, reason)]})
+    elif award == COST:  # a vendor checks an offer, and has no prices
+        award = SPEED
+    for ranking in rankings.values():
+        ranking.obstacles |= pending
+    return Tender(suite, tariff, offers, rankings, award, allow)
+
+
+def ranking_of(criterion: str, suite: SuiteFile, figures: Mapping[str, Figures], lower: set[str]) -> Ranking:
+    """Ranks offers by their runs' figures. Less is better in the benchmarks that `lower` names."""
+    terms = {}
+    for offer, own in figures.items():
+        terms[offer] = {name: Term.of(share, own[name], name in lower) for name, share in suite.shares.items()}
+    order = sorted(terms, key=lambda offer: (-log_score(terms[offer]), offer))
+    ranking = Ranking(criterion)
+    for offer in order:
+        tied = tuple(other for other in order if other != offer and is_tie(lead(terms[offer], terms[other])))
+        gap = lead(terms[order[0]], terms[offer])
+        ranking.standings.append(Standing(offer, terms[offer], figures[offer], score(terms[offer]), gap, tied))
+    if len(order) > 1 and any(standing.score.low is None for standing in ranking.standings):
+        reason = "one run of a benchmark cannot tell a lead from noise. Ask for at least two repeats of each"
+        ranking.obstacles[""] = [Finding("needs_repeats", UNDECIDED, reason)]
+    return ranking
+
+
+def allowed_differences(entry: SuiteEntry, a: RunGroup, b: RunGroup) -> list[Difference]:
+    """Returns the differences in the work which the suite lets vendors make."""
+    changeable = {entry.trait_of.get(name, name) for name in entry.may_change}
+    return [each for each in differences(a, b) if each.allow and each.name in changeable]
+
+
+def _unlike(suite: SuiteFile, offer: Offer, other: Offer) -> list[Finding]:
+    """Returns how two offers' work differs in what the suite leaves to a default, which may depend on the machine."""
+    found = []
+    for entry in suite.scored:
+        a, b = offer.settings[entry.name], other.settings[entry.name]
+        allowed = allowed_differences(entry, a, b)
+        unlike = [d for d in differences(a, b) if (d.allow or d.name == "script_digest") and d not in allowed]
+        if unlike:
+            reason = (
+                f"its work is not that of {other.name} ({', '.join(map(str, unlike))}), and the suite does not say "
+                "which is meant. Add that to its `parameters`, or to `may_change`"
+            )
+            found.append(Finding("unlike_work", UNDECIDED, reason, entry.name))
+    return found
+
+
+def _with_like_work(suite: SuiteFile, offers: list[Offer]) -> list[Offer]:
+    """Returns the largest group of offers that did the same work. Each of the others gets a finding."""
+    groups: list[list[Offer]] = []
+    for offer in sorted(offers, key=lambda offer: offer.name):
+        for group in groups:
+            if not _unlike(suite, offer, group[0]):
+                group.append(offer)
+                break
+        else:
+            groups.append([offer])
+    largest = max(groups, key=len, default=[])
+    for group in groups:
+        if group is not largest:
+            for offer in group:
+                offer.findings += _unlike(suite, offer, largest[0])
+    return largest
+
+
+def _by_speed(suite: SuiteFile, offers: list[Offer]) -> Ranking:
+    figures: dict[str, dict[str, list[float]]] = defaultdict(dict)
+    lower = set()
+    for offer in offers:
+        for entry in suite.scored:
+            setting = offer.settings[entry.name]
+            metric = speed_metric(entry, setting)
+            figures[offer.name][entry.name] = setting.values(metric)
+            if metric.better == LOWER:
+                lower.add(entry.name)
+    return ranking_of(SPEED, suite, figures, lower)
+
+
+def _by_energy(suite: SuiteFile, offers: list[Offer], tariff: Tariff) -> Ranking:
+    """Ranks by the work for one Wh. An offer's scope is its own widest, whatever the others have measured."""
+    obstacles: dict[str, list[Finding]] = defaultdict(list)
+    by_scopes: dict[tuple[str, ...], dict[str, Figures]] = defaultdict(dict)
+    for offer in offers:
+        scopes, figures = [], {}
+        for name, setting in offer.settings.items():
+            metering = tariff.metering(setting)
+            if metering:
+                scopes.append(metering.scope)
+                figures[name] = [1 / watt_hours for watt_hours in metering.watt_hours]
+            else:
+                doubt = setting.trust(setting.work.efficiency)
+                obstacles[offer.name].append(Finding(doubt.code, UNDECIDED, doubt.reason, name))
+        if offer.name not in obstacles:
+            by_scopes[tuple(scopes)][offer.name] = figures
+
+    chosen = max(sorted(by_scopes), key=lambda own: (set(own) == {tariff.scope}, len(by_scopes[own])), default=())
+    for other in by_scopes.keys() - {chosen}:
+        for name in by_scopes[other]:
+            obstacles[name].append(_other_scope(other, chosen, tariff))
+    ranking = ranking_of(ENERGY, suite, by_scopes[chosen], set())
+    ranking.obstacles |= obstacles
+    ranking.scopes = tuple(dict.fromkeys(chosen))
+    return ranking
+
+
+def _other_scope(own: tuple[str, ...], others: tuple[str, ...], tariff: Tariff) -> Finding:
+    covered, wanted = next((a, b) for a, b in zip(own, others, strict=True) if a != b)
+    reason = f"its energy covers the {covered}, and that of the ranked offers the {wanted}"
+    if tariff.scope != ACCELERATORS:
+        reason += ". `--scope accelerators` ranks all that measured those"
+    return Finding("other_scope", UNDECIDED, reason)
+
+
+class Bills(NamedTuple):
+    """What each run of a benchmark pays for a billion tokens, or for a million of another unit."""
+
+    purchase: list[float]
+    electricity: list[float]
+
+    def totals(self, price_factor: float = 1.0) -> list[float]:
+        pairs = zip(self.purchase, self.electricity, strict=True)
+        return [max(purchase * price_factor + electricity, SMALLEST) for purchase, electricity in pairs]
+
+
+def bills_of(setting: RunGroup, tariff: Tariff) -> Bills:
+    """Prices the runs of a setting whose energy is judged."""
+    metering, units = tariff.metering(setting), amount(setting.work)[0]
+    assert metering
+    bills = Bills([], [])
+    for rate, watt_hours in zip(setting.values(setting.work.rate), metering.watt_hours, strict=True):
+        bill = tariff.bill(setting, Estimate(watt_hours * units), Estimate(units / rate * setting.traits["nodes"]))
+        bills.purchase.append(bill["purchase"].value)
+        bills.electricity.append(bill["cost"].value)
+    return bills
+
+
+def _by_cost(suite: SuiteFile, offers: list[Offer], tariff: Tariff, energy: Ranking) -> Ranking:
+    """Ranks the offers that the energy ranking has, since their electricity covers the same parts."""
+    metered = {standing.offer for standing in energy.standings}
+    bills, figures = {}, {}
+    for offer in offers:
+        if offer.name in metered:
+            bills[offer.name] = {name: bills_of(setting, tariff) for name, setting in offer.settings.items()}
+            figures[offer.name] = {name: own.totals() for name, own in bills[offer.name].items()}
+    ranking = ranking_of(COST, suite, figures, set(suite.shares))
+    ranking.obstacles, ranking.scopes = dict(energy.obstacles), energy.scopes
+    for offer in offers:
+        if offer.name in metered and offer.name != ranking.standings[0].offer:
+            factor = _level_factor(suite, bills[offer.name], log_score(ranking.standings[0].terms))
+            if factor is not None:
+                ranking.level_prices[offer.name] = factor * node_price(offer, tariff)
+    return ranking
+
+
+def _level_factor(suite: SuiteFile, bills: Mapping[str, Bills], leaders_log: float) -> float | None:
+    """Returns the share of its price at which an offer draws level. None: its electricity alone costs more."""
+    from scipy.optimize import brentq
+
+    def ahead(factor: float) -> float:
+        logs = [share * math.log(fmean(bills[name].totals(factor))) for name, share in suite.shares.items()]
+        return -math.fsum(logs) - leaders_log
+
+    if ahead(0) <= 0:
+        return None
+    return 1.0 if ahead(1) >= 0 else float(brentq(ahead, 0, 1))
+
+
+def node_price(offer: Offer, tariff: Tariff) -> float:
+    assert tariff.ownership
+    prices = {tariff.ownership.node_price(setting) for setting in offer.settings.values()}
+    price = prices.pop()
+    if price is None or prices:
+        raise InputError(f"the nodes of {offer.name} need one price. Add --node-price {offer.name}=PRICE.")
+    return price
+
+
+def _check_prices(offers: list[Offer], tariff: Tariff) -> None:
+    if not tariff.ownership:
+        return
+    known = [offer.name for offer in offers]
+    for offer in offers:
+        known += {run.traits["system"] for run in offer.runs}
+    for name in sorted(tariff.ownership.node_prices.keys() - {"", *known}):
+        raise InputError(f"--node-price {name}=... names no offer. {suggest(name, known)}")
+    for offer in offers:
+        if not offer.findings:
+            node_price(offer, tariff)

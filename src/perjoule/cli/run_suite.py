@@ -1,0 +1,105 @@
+"""perjoule run SUITE.yaml"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from perjoule.analysis.suite import SuiteFile
+from perjoule.cli.terminal import progress_bar
+from perjoule.core.errors import InputError, RunFailure
+from perjoule.core.files import try_lock
+from perjoule.core.log import log
+from perjoule.suite import slurm
+from perjoule.suite.drive import Refused
+from perjoule.suite.jube_files import job_folders
+from perjoule.suite.launch import Interrupted, RunRequest, dry_run, resume_run, run_benchmark
+from perjoule.suite.suite_file import installed_codes, read_suite
+from perjoule.suite.suite_run import SuiteRun, open_defaults, plan_suite
+
+PrintRun = Callable[[Path], bool]
+
+
+def prepare(asked: RunRequest, only: Sequence[str], show: bool) -> tuple[SuiteFile, SuiteRun]:
+    """Plans every benchmark's jobs, so that a mistake in the last one shows before the first is submitted."""
+    suite = read_suite(Path(asked.benchmark))
+    planned = plan_suite(suite, asked, only)
+    codes = installed_codes(suite)
+    if suite.codes and not set(codes) <= set(suite.codes):
+        log.warning(f"the suite asks for the code {suite.codes[0]}, and the installed perjoule is {codes[0]}")
+    for warning in open_defaults(suite):
+        log.warning(warning)
+    scored = {entry.name for entry in suite.scored}
+    for name, request in planned.requests.items():
+        try:
+            text = dry_run(request)
+        except Refused:
+            log.error(f"that was the suite's benchmark {name}. Nothing was submitted.")
+            raise
+        jobs = len(re.findall(r"^job \d+: ", text, re.MULTILINE))
+        if name in scored and not request.each_node and jobs != int(request.parameters["repeats"]):
+            raise InputError(
+                f"{name} would run {jobs} jobs for its {request.parameters['repeats']} repeats, and a score takes "
+                "one configuration. Give one value for each parameter that is swept."
+            )
+        if show:
+            print(f"===== {name} =====\n{text}")
+    if show:
+        print(f"Code: {', '.join(codes)}")
+    return suite, planned
+
+
+def run_all(planned: SuiteRun, minutes: float, print_run: PrintRun, suite: SuiteFile | None = None) -> int:
+    """Runs the benchmarks one after another, so that none disturbs another. Without `suite`, it resumes them."""
+    planned.out.mkdir(parents=True, exist_ok=True)
+    with (planned.out / ".lock").open("a") as lock:
+        if not try_lock(lock):
+            raise InputError(f"another perjoule is at work on {planned.out}. Wait until it has ended.")
+        if suite:
+            planned.save(suite)
+        else:
+            os.chdir(planned.started_in)
+        failed = []
+        try:
+            for name in planned.requests:
+                print(f"===== {name} =====", flush=True)
+                if not _run_one(planned, name, minutes, print_run):
+                    failed.append(name)
+                print(flush=True)
+        except KeyboardInterrupt as interruption:
+            _print_how_to_go_on(planned, interruption.run if isinstance(interruption, Interrupted) else None)
+            return 130
+    count = len(planned.requests)
+    print(f"{count - len(failed)} of {count} benchmarks succeeded. The runs are in {planned.out}.")
+    if failed:
+        print(f"Failed: {', '.join(failed)}. To run one anew, move its folder away and add --only NAME.")
+    return int(bool(failed))
+
+
+def _run_one(planned: SuiteRun, name: str, minutes: float, print_run: PrintRun) -> bool:
+    """A benchmark that fails, or that the machine refuses only now, does not keep the others from running."""
+    begun = planned.run_of(name)
+    try:
+        with progress_bar("jobs", "ended") as progress:
+            if begun:
+                run = resume_run(begun, minutes, progress)
+            else:
+                run = run_benchmark(planned.requests[name], minutes, progress)
+    except Refused:
+        return False
+    except (InputError, RunFailure) as error:
+        log.error(error)
+        return False
+    return print_run(run)
+
+
+def _print_how_to_go_on(planned: SuiteRun, run: Path | None) -> None:
+    queued = slurm.queued_jobs(job_folders(run)) if run else {}
+    print(f"\nperjoule: interrupted.{' The jobs go on in Slurm.' if queued else ''}", file=sys.stderr)
+    print(f"  resume:  perjoule run --resume {shlex.quote(str(planned.out))}", file=sys.stderr)
+    for options, jobs in queued.items():
+        print(f"  cancel:  {shlex.join(['scancel', *options, *jobs])}", file=sys.stderr)
