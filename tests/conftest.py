@@ -106,6 +106,12 @@ def jube(request):
     return tool(f"JUBE {request.param}", tools.jube, request.param)
 
 
+@pytest.fixture
+def llama_cpp(monkeypatch):
+    """Puts llama-server on PATH."""
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tool('llama.cpp', tools._conda, 'llama.cpp', 'llama.cpp')}/bin")
+
+
 def pytest_make_parametrize_id(val):
     """A file's whole content makes no readable name."""
     return f"{len(val)}-long" if isinstance(val, bytes) or (isinstance(val, str) and "\n" in val) else None

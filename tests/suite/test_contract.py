@@ -24,10 +24,12 @@ SMALL = {
     "llama": "sequence_length=8 gas=1",
     "capriccio": "slice_number=1 batch_size=4 synthetic_rows=200 max_eval_samples=8 target_metric=0.01",
     "custom": shlex.join(["--", sys.executable, "-c", TRACKED, "{steps}", "{warmup_steps}"]),
+    "serving": "engine=llama.cpp request_rate=20 duration=0.5 warmup_seconds=0",
 }
 # These need a GPU, several ranks and several nodes. test_each_node.py fills the all-reduces.
 BLANK_ON_ONE_CPU = {"probes": ["AllReduceInterNode(GB/s)", "AllReduceIntraNode(GB/s)", "HostToDevice(GB/s)"]}
 BLANK_ON_ONE_CPU["llama"] = ["MFU(%)"]  # a CPU has no peak. test_llama.py checks it.
+BLANK_ON_ONE_CPU["serving"] = ["Concurrency"]  # its load is of one kind or the other
 TUNING = "sequence_length=8 steps=2 warmup_steps=0 rounds=0"
 
 
@@ -46,6 +48,11 @@ def table_of(limited_gpus, ipus):
     return table_of
 
 
+def small(name):
+    steps = "" if find(find_benchmark(name).workload).runs_itself else "steps=3 warmup_steps=1"
+    return f"{steps} {SMALL.get(name, '')}"
+
+
 def never_filled(table):
     return sorted({column for row in table for column in row} - {c for row in table for c in row if row[c]})
 
@@ -57,14 +64,16 @@ def test_declarations_are_read_without_torch():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_a_workload_runs_fills_its_tables_and_is_reported_and_compared(table_of, name):
+def test_a_workload_runs_fills_its_tables_and_is_reported_and_compared(table_of, name, request):
+    if name == "serving":
+        request.getfixturevalue("llama_cpp")
     workload, table = find(name), []
     rate, efficiency, *_ = workload.all_metrics
     rate_on_terminals = next((title for title, key in workload.terminal if key == rate.key), rate.title)
     for benchmark in map(find_benchmark, NAMES):
         if benchmark.workload == name and benchmark.name not in TUNERS.values():
             on_ipus = [platform.name for platform in benchmark.accelerators] == ["ipu"]
-            found, shown = table_of(benchmark.name, on_ipus, f"steps=3 warmup_steps=1 {SMALL.get(benchmark.name, '')}")
+            found, shown = table_of(benchmark.name, on_ipus, small(benchmark.name))
             assert {row["Status"] for row in found} == {"ok"} and rate_on_terminals in shown
             table += found
     assert table and never_filled(table) == BLANK_ON_ONE_CPU.get(name, [])
@@ -86,7 +95,7 @@ def test_a_workload_runs_fills_its_tables_and_is_reported_and_compared(table_of,
     assert rate.title in page and all(result["description"]["title"] in page for result in results)
     in_process.perjoule("report", "runs", "--recompute", "--out", "verified.html")
 
-    table_of(name, False, f"steps=3 warmup_steps=1 {SMALL.get(name, '')}")
+    table_of(name, False, small(name))
     twice = sorted(Path("runs", f"{name}-CPU").glob("0*"))
     assert len(json.loads(in_process.perjoule("compare", *twice, "--json").stdout)["pairs"]) == 1
 

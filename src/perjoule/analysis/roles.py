@@ -29,7 +29,7 @@ class Role(Flag):
 _NAMES = {
     Role.SIZE: ("devices", "ranks", "nodes", "replication_factor", "gradient_accumulation", "global_batch_size"),
     Role.MEASURING: (
-        *("steps", "duration", "epochs", "warmup_steps", "probe_seconds"),
+        *("steps", "duration", "epochs", "warmup_steps", "warmup_seconds", "ready_timeout", "probe_seconds"),
         *("energy_methods", "energy_interval"),
     ),
     Role.SWITCH: ("power_limit", "system_version", "compile", "cuda_graphs"),

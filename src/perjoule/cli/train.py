@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import sys
 import time
@@ -17,7 +18,10 @@ from perjoule.core.log import log
 from perjoule.core.platforms import CUDA
 from perjoule.core.ranks import Rank, launch_id, this_rank
 from perjoule.core.run_folder import COMPILED, OK, RunFolder
+from perjoule.core.spec import Spec
 from perjoule.core.workload import Workload
+from perjoule.energy.limits import visible_gpus
+from perjoule.energy.own_devices import platform_of
 from perjoule.results.combine import combine_run
 from perjoule.results.metrics import subset_caveat
 from perjoule.results.steadiness import Throughput
@@ -57,6 +61,18 @@ def _combine(folder: RunFolder) -> dict[str, Any]:
     return result
 
 
+def _run_itself(workload: Workload[Any], spec: Spec, arguments: argparse.Namespace, rank: Rank) -> int:
+    system = systems().get(spec.system or "")
+    device = spec.device or (system.device if system else platform_of(visible_gpus()).name)
+    spec = workload.resolve(replace(spec, device=device), rank.world)
+    spec = workload.stage(spec, None, True, Path.cwd()).spec
+    folder = RunFolder(arguments.out or _new_folder(workload, rank))
+    status = workload.run(spec, folder, rank, arguments.deadline)
+    if not folder.job.exists():
+        status = _combine(folder)["status"]
+    return 0 if status == OK else 1
+
+
 def _train(workload: Workload[Any], argv: Sequence[str]) -> int:
     arguments = _parser(workload).parse_args(argv)
     spec, rank = spec_from(arguments, workload.spec), this_rank().with_known_world()
@@ -69,6 +85,8 @@ def _train(workload: Workload[Any], argv: Sequence[str]) -> int:
             rank,
             arguments.deadline,
         )
+    if workload.runs_itself:
+        return _run_itself(workload, spec, arguments, rank)
     heap.begin_set_up()
     # torch is imported only now, so that --help and bad flags are answered at once.
     from perjoule.train.backends import default_device

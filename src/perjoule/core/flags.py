@@ -48,7 +48,14 @@ def _values(spec: Spec, name: str) -> tuple[Any, ...]:
 def to_flags(spec: Spec) -> list[list[str]]:
     """Each flag that applies to the device, with its values."""
     used = [p for p in spec.parameters() if p.group != spec.platform.unused_group and _values(spec, p.name)]
-    return [[p.flag, *map(str, _values(spec, p.name))] for p in used]
+    flags = []
+    for p in used:
+        values = [str(value) for value in _values(spec, p.name)]
+        if not p.many and values[0].startswith("-"):  # as a word of its own, it would be taken for a flag
+            flags.append([f"{p.flag}={values[0]}"])
+        else:
+            flags.append([p.flag, *values])
+    return flags
 
 
 def check_values(spec: Spec) -> None:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 HIGHER, LOWER = "higher", "lower"
+DRIFT = "drift"  # the one disturbance that is the machine's own doing
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,22 @@ class Metric:
     better: str | None = None  # HIGHER, LOWER, or None where neither is
     needs_energy: bool = False
     headline: bool = False  # summaries show it
+
+
+class Disturbance(NamedTuple):
+    """Why a window's throughput is not of good quality."""
+
+    code: str
+    grade: str
+    text: str
+
+
+class LoadCurve(NamedTuple):
+    """Of a workload that gets cheaper and slower under a higher load."""
+
+    loads: tuple[str, ...]  # the parameters that set the load
+    cost: str  # the key of a metric
+    limits: dict[str, str]  # for the key of each latency, the parameter that bounds it
 
 
 def rate(unit: str) -> Metric:

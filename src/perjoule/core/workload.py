@@ -11,9 +11,11 @@ from perjoule.core import metrics
 from perjoule.core.accelerators import systems
 from perjoule.core.errors import InputError
 from perjoule.core.flags import check_values
-from perjoule.core.metrics import Metric
+from perjoule.core.metrics import Disturbance, LoadCurve, Metric
 from perjoule.core.parameters import PATH, WORK
 from perjoule.core.platforms import Platform, runs_on
+from perjoule.core.ranks import Rank
+from perjoule.core.run_folder import RunFolder
 from perjoule.core.spec import DEFAULT_WINDOW_S, AnySpec, Spec
 from perjoule.core.task import Task
 
@@ -90,6 +92,8 @@ class Workload(Generic[AnySpec]):
     sizes: tuple[str, ...] = ()  # its tags
     script: str | None = None  # its file in jube/, if not NAME_benchmark.yaml
     is_external = False  # a user's program takes the steps, and each rank's record holds the work that it did
+    runs_itself = False  # a job is one task with all its node's GPUs, and calls `run` in place of the timed loop
+    load_curve: LoadCurve | None = None
     unshown: tuple[str, ...] = ()  # those of its `settings` that a terminal leaves to the CSV file
     tuning: Tuning | None = None  # what the tuner may vary
     compared: tuple[str, ...] = ()  # the words of --metrics by which `compare` judges it unasked; else its headlines
@@ -101,6 +105,10 @@ class Workload(Generic[AnySpec]):
     def build(self, spec: AnySpec) -> Task:
         """Called in the job, on every rank."""
         raise NotImplementedError(f"{self.name} has no build()")
+
+    def run(self, spec: AnySpec, folder: RunFolder, rank: Rank, deadline: float | None) -> str:
+        """With `runs_itself`: leave the rank's record, whose window holds its `work`, and return the status."""
+        raise NotImplementedError(f"{self.name} has no run()")
 
     def work(self, spec: AnySpec) -> float:
         """The units that one rank does in one step."""
@@ -116,6 +124,10 @@ class Workload(Generic[AnySpec]):
     def device_figures(self, spec: AnySpec, measured: Measured) -> list[dict[str, Any]]:
         """Its metrics for each rank's device, in the ranks' order, if that has a meaning."""
         return []
+
+    def disturbances(self, spec: AnySpec, measured: Measured) -> list[Disturbance] | None:
+        """Its own reasons to doubt a run, which lower the throughput's quality. None if it looks for none."""
+        return None
 
     def notes(self, spec: AnySpec, figures: dict[str, Any], record: dict[str, Any]) -> list[str]:
         """What a reader of those figures must know. The record is rank 0's."""
@@ -194,7 +206,7 @@ class Workload(Generic[AnySpec]):
     def description(self, spec: AnySpec) -> dict[str, Any]:
         """For result.json, so that a result can be shown where its workload is not installed."""
         rate, efficiency, *_ = everything = self.all_metrics
-        return {
+        described: dict[str, Any] = {
             "workload": self.name,
             "title": self.model(spec),
             "unit": self.unit,
@@ -205,6 +217,9 @@ class Workload(Generic[AnySpec]):
             "work": ["workload", *(p.name for p in spec.parameters() if p.role == WORK)],
             "metrics": {m.key: {name: value for name, value in asdict(m).items() if name != "key"} for m in everything},
         }
+        if self.load_curve:
+            described["load_curve"] = self.load_curve._asdict()
+        return described
 
 
 def tuning_of(workload: Workload[Any]) -> Tuning:

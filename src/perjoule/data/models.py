@@ -1,4 +1,4 @@
-"""A classifier's files: found in a folder or in the cache, else downloaded. Jobs use this too."""
+"""A model's files: found in a folder or in the cache, else downloaded. Jobs use this too."""
 
 from __future__ import annotations
 
@@ -20,12 +20,17 @@ RANDOM_MODELS = {
 _WANTED = ["*.json", "*.txt", "*.model", "*.safetensors"]
 
 
-@functools.lru_cache(maxsize=None)
 def model_folder(name: str) -> Path | None:
     """None for a random model."""
     if name in RANDOM_MODELS:
         return None
-    folder = Path(name) if os.path.isdir(name) else _from_hub(name)
+    return saved_model(name, " or ".join(RANDOM_MODELS))
+
+
+@functools.lru_cache(maxsize=None)
+def saved_model(name: str, otherwise: str) -> Path:
+    """Returns the folder of a model with weights. `otherwise` is what the user could use without a download."""
+    folder = Path(name) if os.path.isdir(name) else _from_hub(name, otherwise)
     if not (folder / "config.json").exists():
         raise InputError(f"{name} has no config.json. Give a transformers model, or its folder.")
     if not any(folder.glob("*.safetensors")):
@@ -42,7 +47,7 @@ def hub_cache(name: str) -> Path | None:
     return folder.parents[2] if folder and not os.path.isdir(name) else None
 
 
-def _from_hub(name: str) -> Path:
+def _from_hub(name: str, otherwise: str) -> Path:
     try:
         from huggingface_hub import snapshot_download
     except ImportError:
@@ -60,7 +65,7 @@ def _from_hub(name: str) -> Path:
     except Exception as error:
         raise InputError(
             f"the model {name} is no folder, is not in the cache, and cannot be downloaded ({type(error).__name__}). "
-            f"Check the name, give a folder that holds it, or use {' or '.join(RANDOM_MODELS)}."
+            f"Check the name, give a folder that holds it, or use {otherwise}."
         ) from None
 
 

@@ -41,6 +41,7 @@ class Collector:
         peers: Sequence[int] | None = None,
         extent: Extent | None = None,
         shares_node: bool = False,
+        process: int | None = None,
     ) -> None:
         if not 1 <= interval_ms <= 60_000:
             raise InputError(f"the sampling interval is {interval_ms} ms. Give 1 to 60000.")
@@ -63,6 +64,7 @@ class Collector:
             "owns_node": rank.local == 0 or not (self._ranked or shares_node),
             "devices": devices and list(devices),
             "pid": os.getpid(),
+            "measured_pid": process or os.getpid(),
             "rank": rank.index,
             "world": rank.world,
             "labels": [csv_cell(rank.host), rank.index] if self._ranked else [],

@@ -41,7 +41,7 @@ class _Attempt(threading.Thread):
         self.on_event: OnEvent = lambda event: events.append({"method": self.method, **event})
         self._wanted = Target(
             argument,
-            config["pid"],
+            config["measured_pid"],
             config["rank"],
             config["devices"],
             self.on_event,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Callable, Iterator
+from typing import Callable, Iterator, Sequence
 
 from perjoule.core.errors import RunFailure
 from perjoule.energy.limits import Gpu, GpuControl, NoControl
@@ -34,3 +34,13 @@ def fixed_limit(gpu: Gpu | None, watts: float) -> Iterator[Callable[[], float | 
             return None
 
         yield in_force_w
+
+
+@contextlib.contextmanager
+def fixed_limits(gpus: Sequence[Gpu], watts: float) -> Iterator[None]:
+    """Holds all of a task's GPUs at one limit."""
+    limited: Sequence[Gpu | None] = gpus or [None]  # without a GPU, fixed_limit gives the reason
+    with contextlib.ExitStack() as stack:
+        for gpu in limited:
+            stack.enter_context(fixed_limit(gpu, watts))
+        yield

@@ -41,12 +41,22 @@ class Recorder:
         self._phase: tuple[str, float] | None = None
 
     def start_sampler(
-        self, base: Path, devices: Sequence[str] | None, window: str = STEADY, extent: Extent | None = None
+        self,
+        base: Path,
+        devices: Sequence[str] | None,
+        window: str = STEADY,
+        extent: Extent | None = None,
+        process: int | None = None,
     ) -> Collector:
-        """Starts to measure into files that are named after `base`. What an earlier call measured is dropped."""
+        """Starts to measure into files that are named after `base`. What an earlier call measured is dropped.
+
+        `process` is the one that does the work, if that is not this one or its child.
+        """
         self.discard()
         files, selection = rank_files(base, self.rank.index), select(self.spec.energy_methods, self.spec.device)
-        collector = Collector(files, selection, self.spec.energy_interval, self.rank, devices, window, extent=extent)
+        collector = Collector(
+            files, selection, self.spec.energy_interval, self.rank, devices, window, extent=extent, process=process
+        )
         collector.start()
         self.collector = collector
         self.record["energy_file"] = os.path.relpath(files.energy, self.folder.path)

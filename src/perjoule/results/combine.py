@@ -25,7 +25,7 @@ from perjoule.results.hosts import group_status, hosts_of
 from perjoule.results.metrics import common_figures, device_metrics, device_watts
 from perjoule.results.sources import Loaded, load
 from perjoule.results.status import log_tail, run_status
-from perjoule.results.steadiness import Throughput, throughput_section
+from perjoule.results.steadiness import Throughput, throughput_section, with_disturbances
 from perjoule.workloads import stored
 
 _NO_TIME_S = 0.002
@@ -91,6 +91,7 @@ def combine_run(folder: RunFolder, output: Path, paths: Sequence[Path] = ()) -> 
             figures.update(workload.figures(spec, measured))
             workload.check_figures(figures)
             by_device = device_metrics(workload, spec, measured)
+            throughput = with_disturbances(throughput, workload.disturbances(spec, measured))
         except Exception as error:  # a user's code, and the run must still get its row
             reason = f"the figures of {workload.name} failed ({type(error).__name__}: {error})"
             status, figures, throughput = FAILED, {}, None

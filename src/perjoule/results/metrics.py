@@ -25,7 +25,7 @@ def common_figures(
     rate, efficiency, *_ = workload.all_metrics
     work = steps * workload.total_work(spec, ranks)
     device_s = seconds
-    if workload.is_external:
+    if "work" in window:
         work, seconds, device_s = counted_window(records)
     limits = {record.get("power_limit_w") for record in records}
     figures = {

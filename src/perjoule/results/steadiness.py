@@ -6,10 +6,11 @@ import math
 from statistics import fmean, median, quantiles, variance
 from typing import Any, NamedTuple, Sequence
 
+from perjoule.core.metrics import DRIFT, Disturbance
 from perjoule.core.statistics import robust_deviation
 from perjoule.energy.quality import FAIR, GRADES, POOR, severity, worst_grade
 
-STALL, DRIFT, COMPILATION, ALLOCATOR_RETRIES = "stall", "drift", "compilation", "allocator_retries"
+STALL, COMPILATION, ALLOCATOR_RETRIES = "stall", "compilation", "allocator_retries"
 
 _LEAST_S = 1.0  # any busy machine may lose less than this
 _STALL_FAIR, _STALL_POOR = 0.02, 0.05  # of the window
@@ -18,12 +19,6 @@ _SLOW, _VERY_SLOW = 1.5, 5.0  # times the median step, and times the lower quart
 _DEVIATIONS = 6  # beyond chance
 _LIMITS_SLOW_BY = 4.0  # a GPU at its lowest power limit, at most
 _PHASE_WORDS = {"warmup": "the warm-up", "steady": "the window", "eval": "an evaluation"}
-
-
-class Disturbance(NamedTuple):
-    code: str
-    grade: str
-    text: str
 
 
 class Throughput(NamedTuple):
@@ -90,6 +85,15 @@ def throughput_section(windows: Sequence[dict[str, Any]]) -> dict[str, Any] | No
         text = f"compilation: {graphs} {noun} compiled inside the window (raise warmup_steps)"
         reasons.append(Disturbance(COMPILATION, POOR, text))
     reasons += _allocator_reasons(max(window.get("allocator_retries", 0) for window in windows), len(times))
+    quality = worst_grade(reason.grade for reason in reasons)
+    return {"quality": quality, "reasons": [reason._asdict() for reason in reasons]}
+
+
+def with_disturbances(section: dict[str, Any] | None, found: Sequence[Disturbance] | None) -> dict[str, Any] | None:
+    """Adds a workload's own to the `throughput` of result.json. None stands for a workload that looks for none."""
+    if found is None:
+        return section
+    reasons = [*Throughput.of(section).reasons, *found]
     quality = worst_grade(reason.grade for reason in reasons)
     return {"quality": quality, "reasons": [reason._asdict() for reason in reasons]}
 

@@ -22,6 +22,14 @@ from perjoule.workloads import find
 SET_BY_TAGS = ("device", "system")
 _FIRST = {"job_id": "JobID", "system": "System", "system_version": "Version", "queue": "Queue", "timelimit": "JobTime"}
 _DATADIR = """    - {name: datadir, mode: python, _: "$suite.text('datadir', '')"}"""
+_TASK_FOR_EACH_GPU = "  - {name: systemParameter, init_with: ../platform/system.yaml}"
+_ONE_TASK = """\
+  - name: systemParameter
+    init_with: ../platform/system.yaml
+    parameter:  # one task has the node's GPUs, and their cores
+    - {name: taskspernode,   _: 1}
+    - {name: threadspertask, mode: python, _: "$suite.count('threadspertask', $suite.cores_per_task($gpus_per_node or 1) * ($gpus_per_node or 1))"}\
+"""  # noqa: E501
 _LAST = ("energy_source", "energy_quality", "energy_file", "throughput_quality")
 
 
@@ -98,6 +106,7 @@ def generated_script(benchmark: Benchmark, suite: Path) -> str:
         "SCRIPT": benchmark.script,
         "NAME": benchmark.name,
         "OUTPATH": benchmark.outpath,
+        "RESOURCES": _ONE_TASK if workload.runs_itself else _TASK_FOR_EACH_GPU,
         "PARAMETERS": "\n".join(lines + [_DATADIR] * _has_data(workload)),
         "PATTERNS": "\n".join(pattern_line(key) for key, _ in columns),
         "COLUMNS": "\n".join(column_line(key, title) for key, title in columns),

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from perjoule.core import rendezvous
-from perjoule.core.accelerators import systems
 from perjoule.core.errors import InputError, RunFailure
 from perjoule.core.files import read_record, write_record
 from perjoule.core.locations import PACKAGE
@@ -21,15 +20,15 @@ from perjoule.core.ranks import Rank
 from perjoule.core.rendezvous import own_address
 from perjoule.core.run_folder import CANCELLED, FAILED, OK, TIMEOUT, RunFolder
 from perjoule.energy.command import run_command
-from perjoule.energy.limits import Gpu, visible_gpus
+from perjoule.energy.limits import visible_gpus
 from perjoule.energy.own_devices import platform_of
 from perjoule.energy.recording import Extent
-from perjoule.recording.fixed_limit import fixed_limit
+from perjoule.recording.devices import device_facts, measure_on, system_name, task_gpus
+from perjoule.recording.fixed_limit import fixed_limits
 from perjoule.recording.recorder import Recorder
 from perjoule.recording.status import status_of
 from perjoule.tracking import folder as folders
 from perjoule.tracking.announce import announce
-from perjoule.tracking.devices import device_facts, measure_on, system_name
 from perjoule.tracking.launchers import command_extent
 
 WINDOW = "command"
@@ -115,12 +114,12 @@ def run_in_job(spec: Any, folder: RunFolder, rank: Rank, deadline: float | None)
     recorder.record["device"] = device_facts([])
     with contextlib.ExitStack() as limits:
         try:
-            gpus = _task_gpus(spec, rank, job["provenance"]["parameters"])
+            parameters = job["provenance"]["parameters"]
+            tasks = int(parameters["taskspernode"])
+            gpus = task_gpus(spec, rank, tasks, int(parameters["gpus_per_node"]) or tasks)
             recorder.spec = replace(recorder.spec, system=spec.system or system_name(gpus))
             if spec.power_limit:
-                limited: Sequence[Gpu | None] = gpus or [None]  # without a GPU, fixed_limit gives the reason
-                for gpu in limited:
-                    limits.enter_context(fixed_limit(gpu, spec.power_limit))
+                limits.enter_context(fixed_limits(gpus, spec.power_limit))
             os.environ.update(_variables(folder, rank, job["scheduler"] == "local"))
             os.chdir(spec.directory)
             measure_on(recorder, gpus, WINDOW)
@@ -138,22 +137,6 @@ def run_in_job(spec: Any, folder: RunFolder, rank: Rank, deadline: float | None)
             path.rename(folder.path / path.name)
     aside.path.rmdir()
     return code or int(status != OK)
-
-
-def _task_gpus(spec: Any, rank: Rank, parameters: dict[str, str]) -> list[Gpu]:
-    """The node's tasks share its GPUs out. A row never bears the name of a device that it did not run on."""
-    if not spec.platform.accelerator and not spec.measures_gpus:
-        return []
-    tasks = int(parameters["taskspernode"])
-    gpus = visible_gpus()[: int(parameters["gpus_per_node"]) or tasks]
-    if spec.platform.accelerator and (not gpus or (spec.system in systems() and spec.system != system_name(gpus))):
-        found = gpus[0].model if gpus else "no GPU"
-        raise RunFailure(
-            f"the run asked for {spec.system or 'a GPU'} and found {found} on {rank.host}. "
-            "Check the tag, the queue and gres, or use the tag CPU."
-        )
-    bound = len(gpus) < max(tasks, int(parameters["gpus_per_node"]))  # Slurm shows each task only its own
-    return gpus if bound else gpus[rank.local :: tasks]
 
 
 def _variables(folder: RunFolder, rank: Rank, local: bool) -> dict[str, str]:

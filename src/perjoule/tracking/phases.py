@@ -12,10 +12,10 @@ from perjoule.core.run_folder import DIVERGED, FAILED, OK
 from perjoule.energy import own_devices
 from perjoule.energy.limits import Gpu, visible_gpus
 from perjoule.policy.power_limit import LimitPolicy
+from perjoule.recording.devices import device_facts, measure_on, system_name
 from perjoule.recording.limit_search import LimitSearch
 from perjoule.recording.meter import Meter
 from perjoule.recording.recorder import STEADY, Recorder
-from perjoule.tracking.devices import device_facts, measure_on, system_name
 from perjoule.tracking.options import Options
 from perjoule.tracking.window import StepWindow
 from perjoule.train.disturbances import allocator_retries, compiled_graphs

@@ -25,6 +25,7 @@ WORKLOADS = {
     "capriccio": "perjoule.workloads.capriccio:Capriccio",
     "resnet": "perjoule.workloads.resnet:ResNet",
     "probes": "perjoule.workloads.probes:Probes",
+    "serving": "perjoule.workloads.serving:Serving",
     "custom": "perjoule.workloads.custom:Custom",
 }
 # The cells of every row, beside its parameters and metrics.
@@ -60,7 +61,8 @@ def _loaded(name: str) -> Workload[Any]:
 
 
 def _check_declaration(workload: Workload[Any]) -> None:
-    if not hasattr(workload, "title") or type(workload).build is Workload.build:
+    can_run = workload.runs_itself or type(workload).build is not Workload.build
+    if not hasattr(workload, "title") or not can_run:
         raise InputError(f"{workload.name} needs a `title` and a `build` method. Add them.")
     if "__dataclass_fields__" not in vars(workload.spec):
         raise InputError(f"{workload.spec.__name__} is no dataclass. Put @dataclass(frozen=True) above it.")
