@@ -28,7 +28,7 @@ from perjoule.workloads.serving.checks import server_words
 from perjoule.workloads.serving.engines import ENGINES, USUAL_FIELDS, Launch
 from perjoule.workloads.serving.listener import listener_of
 from perjoule.workloads.serving.models import served_model
-from perjoule.workloads.serving.prompts import Prompts
+from perjoule.workloads.serving.prompts import Prompts, Ruler
 from perjoule.workloads.serving.server import HOST, Server, find_program, free_port
 from perjoule.workloads.serving.spec import ServingSpec
 from perjoule.workloads.serving.window import latency_figures, window_record
@@ -173,11 +173,11 @@ class ServingJob:
         return spec.model or offered[0]
 
     def _prompts(self, client: Client) -> Callable[[], str]:
-        """Finds how many words make `input_tokens` for this server, and that it has room for a whole request."""
+        """Returns the source of prompts, once the server has shown that it has room for a whole request."""
         spec = self._spec
         assert spec.input_tokens
         parts = [spec.seed, spec.input_tokens, spec.output_tokens, spec.concurrency, spec.request_rate]
-        parts += [int(self._parameters.get("repeat", 1))]
+        parts.append(int(self._parameters.get("repeat", 1)))
         if spec.url:  # it may remember any earlier run
             parts.append(time.time_ns())
         seed = self._recorder.provenance["prompt_seed"] = " ".join(map(str, parts))
@@ -191,17 +191,10 @@ class ServingJob:
                 raise RunFailure(f"{error}. {remedy}") from None
             return answer.prompt_tokens
 
-        few, many = 1, spec.input_tokens
-        in_few, in_many = tokens_in(few), tokens_in(many)
-        if in_many <= in_few:
-            raise RunFailure(f"the server counts {in_many} tokens in a prompt of {many} words. Correct its `usage`.")
-
-        def words_for(tokens: int) -> int:
-            return max(1, round(few + (tokens - in_few) * (many - few) / (in_many - in_few)))
-
+        ruler = Ruler.measured(tokens_in, spec.input_tokens)
+        words = ruler.words_for(spec.input_tokens)
         # Servers check only a prompt against their context. An answer that outgrows it is cut short, or kills them.
-        tokens_in(words_for(spec.context - 1))
-        words = words_for(spec.input_tokens)
+        tokens_in(ruler.words_for(spec.context - 1))
         return lambda: prompts.draw(words)
 
     def _note_versions(self, answer: Answer) -> None:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import random
+from typing import Callable, NamedTuple
+
+from perjoule.core.errors import RunFailure
 
 # After a space, each of these is one token in the usual tokenizers.
 _COMMON = """
@@ -28,3 +31,26 @@ class Prompts:
 
     def draw(self, words: int) -> str:
         return " " + " ".join(self._random.choices(WORDS, k=words))
+
+
+class Ruler(NamedTuple):
+    """How a server's count of tokens grows with the words of a prompt."""
+
+    first: int  # the tokens of one word, with those that the server adds
+    per_word: float
+
+    @classmethod
+    def measured(cls, tokens_in: Callable[[int], int], length: int) -> Ruler:
+        """Asks for a prompt of one word, then for one that surely fits into `length`, and then for one that long."""
+        first, words = tokens_in(1), length // 4
+        for _ in range(2):
+            tokens = tokens_in(words)
+            if tokens <= first:
+                raise RunFailure(f"the server counts {tokens} tokens in a prompt of {words} words. Correct its usage.")
+            ruler = cls(first, (tokens - first) / (words - 1))
+            words = max(2, ruler.words_for(length))
+        return ruler
+
+    def words_for(self, tokens: int) -> int:
+        """Returns the most words that make no more than so many tokens."""
+        return max(1, 1 + int((tokens - self.first) / self.per_word))
