@@ -1,10 +1,11 @@
 """Throughput and energy of language-model training."""
 
 # Every sampler imports this package, so its names are loaded on first use. Even `typing` would slow it.
-_HOMES = {"__version__": "perjoule.core.version", "track": "perjoule.tracking.run"}
+_HOMES = {"__version__": "perjoule.core.version", "track": "perjoule.tracking.run", "load": "perjoule.analysis.frame"}
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from perjoule.analysis.frame import load as load
     from perjoule.core.version import __version__ as __version__
     from perjoule.tracking.run import track as track
 else:

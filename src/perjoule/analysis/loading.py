@@ -17,7 +17,12 @@ from perjoule.analysis.findings import UNDECIDED, Finding
 from perjoule.analysis.imports import is_table, read_table
 from perjoule.analysis.package import Package, check_self_contained, is_package, open_package
 from perjoule.analysis.recompute import recompute
-from perjoule.analysis.reconciling import with_checked_dates, with_one_name_for_each_device, without_copies
+from perjoule.analysis.reconciling import (
+    with_all_logged_figures,
+    with_checked_dates,
+    with_one_name_for_each_device,
+    without_copies,
+)
 from perjoule.analysis.run import StoredRun, run_from
 from perjoule.core.errors import InputError
 from perjoule.core.files import read_record
@@ -97,7 +102,7 @@ def load_runs(
                 visited.add(real)
                 _load(entry, found)
     runs, differing = without_copies(found.runs)
-    found.runs = with_one_name_for_each_device(with_checked_dates(runs, as_of))
+    found.runs = with_one_name_for_each_device(with_checked_dates(with_all_logged_figures(runs), as_of))
     found.unread = list(dict.fromkeys([*found.unread, *differing]))
     found.disputed = [printable(text) for text in found.disputed]
     found.imported = _rows_of(table_files)

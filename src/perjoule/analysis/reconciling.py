@@ -14,6 +14,7 @@ from perjoule.analysis.findings import UNDECIDED, Finding
 from perjoule.analysis.roles import UNASKED, group_by
 from perjoule.analysis.run import UNNAMED_SYSTEM, StoredRun
 from perjoule.analysis.sessions import HALF_DAY, date_of
+from perjoule.core.metrics import Metric
 from perjoule.core.run_folder import OK
 
 _CLOCKS = timedelta(hours=1)  # by which two machines' clocks may differ
@@ -80,6 +81,21 @@ def with_one_name_for_each_device(runs: Sequence[StoredRun]) -> list[StoredRun]:
         return run._replace(traits=traits, aliases=(*run.aliases, ("device_name", name), ("system", system)))
 
     return list(map(renamed, runs))
+
+
+def with_all_logged_figures(runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """Describes each run of a user's program by the figures that any of them logged, so that one without is missed."""
+    metrics: dict[tuple[str, str], dict[str, Metric]] = defaultdict(dict)
+    for run in runs:
+        if run.description.workload == "custom":
+            metrics[run.description.title, run.description.unit].update(run.description.metrics)
+    described = []
+    for run in runs:
+        own = run.description
+        if own.workload == "custom" and len(metrics[own.title, own.unit]) > len(own.metrics):
+            run = run._replace(description=own._replace(metrics=metrics[own.title, own.unit]))
+        described.append(run)
+    return described
 
 
 def with_checked_dates(runs: Sequence[StoredRun], as_of: datetime | None = None) -> list[StoredRun]:

@@ -122,12 +122,21 @@ def take(out: Path | None, parent: Path, rank: Rank) -> RunFolder:
 
 
 def _combine(folder: RunFolder) -> dict[str, Any]:
-    """A result from fewer records must not replace one from more, so it is made again until none has come."""
+    """A result from older records must not replace one from newer, so it is made again until none has changed."""
     while True:
-        before = folder.rank_files()
+        before = _versions(folder)
         result = combine_run(folder, folder.path / "combined_energy.csv")
-        if folder.rank_files() == before:
+        if _versions(folder) == before:
             return result
+
+
+def _versions(folder: RunFolder) -> list[tuple[Path, int]]:
+    return [(path, path.stat().st_mtime_ns) for path in folder.rank_files()]
+
+
+def combine_again(folder: RunFolder, rank: Rank) -> dict[str, Any] | None:
+    """Makes the result anew after a rank has added to its record. While a rank is missing, that one will make it."""
+    return _combine(folder) if len(folder.rank_files()) >= rank.world else None
 
 
 def _combine_once(folder: RunFolder, name: str) -> dict[str, Any] | None:

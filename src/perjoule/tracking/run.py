@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import math
 import os
 import re
 import sys
@@ -13,9 +14,10 @@ from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence
 
 from perjoule.core.errors import InputError
-from perjoule.core.files import read_record
+from perjoule.core.files import read_record, write_record
 from perjoule.core.log import log
 from perjoule.core.run_folder import CANCELLED, FAILED, OK, RunFolder
+from perjoule.core.secrets import without_secrets
 from perjoule.energy.own_devices import running_rank
 from perjoule.recording.provenance import script_provenance
 from perjoule.recording.recorder import Recorder
@@ -25,7 +27,9 @@ from perjoule.tracking.endings import SignalWatch, ending_of
 from perjoule.tracking.options import Options
 from perjoule.tracking.phases import Phases
 from perjoule.train.disturbances import when_continued
-from perjoule.workloads import stored
+from perjoule.workloads import find, stored
+
+_MOST_LOGGED = 100
 
 
 def track(
@@ -121,6 +125,7 @@ class Run:
             phases.restore_limit()
             recorder.record["notes"] = ["the training was begun again, and its earlier attempts are not in the figures"]
             recorder.record.pop("power_limit_search", None)
+            recorder.record.pop("logged", None)
             recorder.spec = options.spec(self._planned)
             self._new_phases(recorder).start()
 
@@ -140,6 +145,38 @@ class Run:
                 self.note_fault(error)
         elif not self._began:
             raise InputError("the run has not begun. Use track in a `with` statement, and call step inside it.")
+
+    def log(self, **figures: Any) -> None:
+        """Adds figures of your own, such as `accuracy=0.91`, in the `with` block or after it. The last value counts."""
+        if not self._began:
+            raise InputError("the run has not begun. Use track in a `with` statement, and call log inside it.")
+        recorder = self.recorder
+        if not recorder or os.getpid() != self._pid:
+            return
+        for name, value in figures.items():
+            try:
+                self._keep(recorder.record.setdefault("logged", {}), name, value)
+            except Exception as why:  # hours of training may lie behind this line
+                note = f"the figure {name:.64} was not logged: {why}"
+                if note not in recorder.record["notes"] and len(recorder.record["notes"]) < _MOST_LOGGED:
+                    recorder.record["notes"].append(note)
+                    log.warning(f"{note}.")
+        if self._ended and "status" in recorder.record:
+            with self.guarded():
+                write_record(recorder.folder.rank(recorder.rank.index), "rank", without_secrets(recorder.record))
+                self._result = folders.combine_again(recorder.folder, recorder.rank)
+
+    def _keep(self, logged: dict[str, float | None], name: str, value: Any) -> None:
+        if name not in logged:
+            if len(logged) >= _MOST_LOGGED:
+                raise InputError(f"a run takes at most {_MOST_LOGGED} figures")
+            custom: Any = find("custom")
+            custom.check_logged_name(name, self.unit)
+        logged[name] = None  # an earlier value must not stand in for one that is no number
+        if isinstance(value, (str, bytes)):
+            raise InputError("it is text. Give a number")
+        number = float(value.detach() if hasattr(value, "detach") else value)
+        logged[name] = number if math.isfinite(number) and abs(number) < 1e30 else None
 
     def pause(self) -> None:
         """Until `resume`, neither time, energy nor steps count. Pauses may nest."""

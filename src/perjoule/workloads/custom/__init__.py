@@ -7,20 +7,27 @@ import re
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Mapping, Sequence
 
 from perjoule.core.command_words import filled, placeholders
 from perjoule.core.errors import InputError
-from perjoule.core.metrics import LOSS
+from perjoule.core.metrics import LOSS, Metric
 from perjoule.core.parameters import MEANS, PATH, Parameter, declared, parameter
 from perjoule.core.spec import Spec
 from perjoule.core.task import Task
-from perjoule.core.workload import Workload
+from perjoule.core.workload import Measured, Workload
 
 _OWN = ("name", "unit", "work", "command", "settings", "directory")
 # A command may be given these, and its runs are still repeats of one setting, or one scaling series.
 _OF_THE_JOB = ("repeat", "repeats", "nodes", "tasks", "taskspernode", "threadspertask", "gpus_per_node")
 _SHARED = ("device", "system", "energy_methods", "energy_interval", "power_limit")
+# The cells of a run's rows that are no metrics.
+_CELLS = re.compile(
+    r"status|reason|folder|workload|model|setting|set|unit|window|n|date|hosts|doubts|system(_version)?|devices|nodes|"
+    r"queue|timelimit|job_id|dataset|precision|(global_)?batch_size|sequence_length|power_limit|format_version|"
+    r"work_per_(second|wh)|run_(hosts|date)|energy_(n|source|scope|quality|file)|(total_energy|throughput)_\w+"
+)
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,7 @@ class Custom(Workload[CustomSpec]):
     title = "Your own program"
     unit = "work"  # stands for each run's own unit
     spec = CustomSpec
-    metrics = (LOSS,)
+    metrics: tuple[Metric, ...] = (LOSS,)
     script = "custom.yaml"
     is_external = True
 
@@ -117,6 +124,13 @@ class Custom(Workload[CustomSpec]):
                 "tokens or samples. For steps, write iterations."
             )
 
+    def check_logged_name(self, name: str, unit: str) -> None:
+        """Refuses a name for `run.log` that could not be a metric's key."""
+        if not re.fullmatch("[a-z][a-z0-9_]{0,63}", name):
+            raise InputError("give it a short name in lower-case letters, digits and underscores")
+        if _CELLS.fullmatch(name) or name in [metric.key for metric in self._in_unit(unit).all_metrics]:
+            raise InputError(f"perjoule uses that name itself. Choose another, such as eval_{name}")
+
     def _in_unit(self, unit: str) -> Custom:
         workload = copy.copy(self)
         workload.unit = unit
@@ -125,7 +139,14 @@ class Custom(Workload[CustomSpec]):
     def as_run(self, spec: CustomSpec, records: Sequence[dict[str, Any]]) -> tuple[Custom, CustomSpec]:
         """A rank may have several devices, and a device several ranks."""
         used = {(record["host"], device) for record in records for device in record.get("accelerators", ())}
-        return self._in_unit(spec.unit), replace(spec, device_count=len(used) or None)
+        workload = self._in_unit(spec.unit)
+        # Nothing says whether more is better, so only a contract's bounds judge such a figure.
+        workload.metrics = (*self.metrics, *(Metric(name, name, headline=True) for name in _logged(records)))
+        return workload, replace(spec, device_count=len(used) or None)
+
+    def figures(self, spec: CustomSpec, measured: Measured) -> dict[str, Any]:
+        """Returns each logged figure's mean over the ranks that logged it."""
+        return {name: None if None in values else fmean(values) for name, values in _logged(measured.records).items()}
 
     def folders(self, spec: CustomSpec) -> list[Path]:
         return [Path(spec.directory)] if spec.directory else []
@@ -143,6 +164,14 @@ class Custom(Workload[CustomSpec]):
         """A figure that includes the set-up is not one of a steady window."""
         described = super().description(spec)
         return {**described, "work": [*described["work"], "window"]}
+
+
+def _logged(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
+    values: dict[str, list[Any]] = {}
+    for record in records:
+        for name, value in record.get("logged", {}).items():
+            values.setdefault(name, []).append(value)
+    return values
 
 
 def _program(words: Sequence[str]) -> str:

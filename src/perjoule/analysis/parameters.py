@@ -1,0 +1,50 @@
+"""A run's parameters as the cells of a table, under the names that its user knows."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+from perjoule.analysis.run import StoredRun
+from perjoule.workloads import WORKLOADS, find
+
+# What a run found out about itself. A user's parameter of such a name gets a suffix, and any other name is the user's.
+_FACTS = ("workload", "model", "system", "system_version", "device", "device_name", "devices", "nodes", "ranks")
+_FACTS += ("unit", "window", "power_limit")
+_SUFFIX = "_parameter"
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(?P<fraction>(\.\d+)?([eE][+-]?\d{1,2})?)", re.ASCII)
+
+
+def parameters_of(run: StoredRun) -> dict[str, Any]:
+    """Returns what a run's repeats share with it: its workload's parameters, and those of a user's own program."""
+    names = _names_for_users(run.description.workload)
+    cells = {}
+    for name, value in run.traits.items():
+        if value is not None and not (name == "settings" and run.own_parameters):
+            cells[names.get(name, name)] = value
+    for name, text in run.own_parameters.items():
+        cells[apart(name) if name in _FACTS else name] = typed(text)
+    return cells
+
+
+def apart(name: str) -> str:
+    """Returns the column of a parameter whose own name is taken."""
+    return name + _SUFFIX
+
+
+def typed(text: str) -> int | float | str:
+    """Returns a number where the text is plainly one. `007` stays text."""
+    number = _NUMBER.fullmatch(text)
+    if not number:
+        return text
+    return float(text) if number["fraction"] else int(text)
+
+
+@functools.cache
+def _names_for_users(workload: str) -> dict[str, str]:
+    """Returns each parameter's name for -p. A user's workload is never imported for a result that names it."""
+    names = {"max_len": "sequence_length"}
+    if workload in WORKLOADS:
+        names.update({p.name: p.jube for p in find(workload).spec.parameters() if p.name not in _FACTS})
+    return names

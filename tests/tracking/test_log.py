@@ -1,0 +1,71 @@
+"""`run.log`, and where its figures show."""
+
+import math
+import time
+from pathlib import Path
+
+import pytest
+from support import in_process
+from support.commands import gloo_ranks, read_json, script_ranks
+
+import perjoule
+from perjoule.core.errors import InputError
+
+
+def tracked(out="runs/a", **figures):
+    with perjoule.track("mine", warmup_steps=1, out=out, settings={"batch_size": 4, "lr": 0.1}) as run:
+        for _ in range(4):
+            time.sleep(0.002)
+            run.step(1)
+            run.log(**figures)
+    return run
+
+
+def test_the_last_value_counts_also_after_the_block():
+    run = tracked(accuracy=0.5, f1=0.25)
+    assert run.summary["accuracy"] == 0.5
+    run.log(accuracy=0.91)
+    assert (run.summary["accuracy"], run.summary["f1"]) == (0.91, 0.25)
+    assert perjoule.load("runs", recompute=True)["accuracy"].tolist() == [0.91]
+
+
+def test_a_wrong_figure_costs_neither_the_training_nor_the_run(capsys):
+    run = tracked(accuracy=0.5, status=1, samples_per_second=1e9, f1="0.3", **{"val/acc": 1})
+    run.log(accuracy=math.nan)
+    metrics = run.result["metrics"]
+    assert run.summary["status"] == "ok" and metrics["samples_per_second"] < 1000
+    assert metrics["accuracy"] is None and metrics["f1"] is None and "val/acc" not in metrics
+    assert capsys.readouterr().err.count(": the figure status was not logged") == 2  # at once, and with the result
+    assert sum("was not logged" in note for note in run.result["notes"]) == 4
+    with pytest.raises(InputError, match="has not begun"):
+        perjoule.track("mine").log(accuracy=1)
+
+
+def test_the_page_and_a_contract_take_a_figure_and_miss_a_run_without_it():
+    tracked(accuracy=0.912)
+    in_process.perjoule("report", "runs", "--out", "page.md")
+    assert "accuracy" in Path("page.md").read_text() and "0.912" in Path("page.md").read_text()
+
+    def check(bound):
+        Path("contract.yaml").write_text(f"checks: [{{metric: accuracy, at_least: {bound}}}]\n")
+        return in_process.perjoule("check", "runs", "--contract", "contract.yaml", code=None).returncode
+
+    assert (check(0.9), check(0.95)) == (0, 1)
+    tracked("runs/b")
+    assert check(0.9) == 2
+
+
+@pytest.mark.slow
+def test_a_figure_is_the_mean_of_the_ranks_that_logged_it():
+    Path("loop.py").write_text(
+        "import os, perjoule\n"
+        "rank = int(os.environ['RANK'])\n"
+        "with perjoule.track('m', warmup_steps=0, out='run') as run:\n"
+        "    run.step(1)\n"
+        "    run.log(own=rank)\n"
+        "run.result\n"
+        "run.log(**{f'of_{rank}': 7})\n"
+    )
+    script_ranks(gloo_ranks(2), "loop.py")
+    metrics = read_json("run/result.json")["metrics"]
+    assert (metrics["own"], metrics["of_0"], metrics["of_1"]) == (0.5, 7, 7)
