@@ -188,6 +188,7 @@ def test_each_shipped_site_gives_its_golden_script(tmp_path, site):
         ("gpt2 --site nowhere", "neither a file nor"),
         ("gpt2 --site a100 --tag synthetic", "image /shared/images/perjoule-nvidia.sif is missing"),
         ("gpt2 -p batchsize=2", "Did you mean batch_size?"),
+        ("gpt2 -p max_len=64", "Did you mean sequence_length?"),
         ("gpt2 -p ipus_per_replica=2", "unknown parameter"),
         ("gpt2 -p tasks=2", "derived"),
         ("gpt2 -p gas", "NAME=VALUE"),

@@ -128,6 +128,18 @@ def _unpack_slurm(folder):
         wrapper.chmod(0o755)
 
 
+def prometheus():
+    """The folder that holds Debian's prometheus, promtool and prometheus-node-exporter."""
+
+    def fetch(folder):
+        _call(*_private_apt(folder), "download", "prometheus", "prometheus-node-exporter", cwd=folder)
+        for package in folder.glob("*.deb"):
+            _call("dpkg-deb", "--extract", package, folder / "root")
+            package.unlink()
+
+    return _once("prometheus", fetch) / "root/usr/bin"
+
+
 def fake_nvml(folder):
     """Builds the library, and returns the environment in which pynvml finds it."""
     _call(

@@ -118,6 +118,8 @@ def _run_files(run: StoredRun, site_secrets: set[str]) -> Iterator[File]:
     for note in (folder.job_id, folder.queue, folder.nodelist, folder.ending):
         if note.is_file() and not note.is_symlink():
             yield note, _masked_text(note, known)
+    if folder.node_power.is_file():
+        yield folder.node_power, _masked_json(folder.node_power.read_bytes(), known)
     for path in folder.rank_files():
         record = read_record(path, "rank")
         yield path, _as_json(_safe_record(record, known))

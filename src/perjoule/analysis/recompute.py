@@ -77,7 +77,7 @@ def _combine_elsewhere(folder: RunFolder, records: list[dict[str, Any]], files: 
     """In a folder that has the raw files only, so that no stored summary can stand in for its samples."""
     with tempfile.TemporaryDirectory(prefix="perjoule-") as scratch:
         copy = RunFolder(Path(scratch))
-        notes = (folder.job, folder.job_id, folder.queue, folder.nodelist, folder.ending)
+        notes = (folder.job, folder.job_id, folder.queue, folder.nodelist, folder.ending, folder.node_power)
         for path in {*notes, *(file.journal for file in files)}:
             if path.exists():
                 (copy.path / path.name).symlink_to(path.resolve())

@@ -11,6 +11,8 @@ from perjoule.core.errors import InputError, Parser, exit_code
 from perjoule.core.run_folder import OK, RunFolder
 from perjoule.results import row
 from perjoule.results.combine import combine_files, combine_run
+from perjoule.results.node_energy import node_energy_remark
+from perjoule.results.node_power import fetch_node_power
 
 _LISTED = 16
 
@@ -43,7 +45,7 @@ def print_result(result: dict[str, Any], output: Path) -> None:
     if energy["total_wh"] is not None and not energy["complete"]:
         print("warning: the total is incomplete")
     remarks = [result.get("reason"), *result.get("notes", []), *energy["notes"], *energy["reasons"][:_LISTED]]
-    for remark in filter(None, remarks):
+    for remark in filter(None, [*remarks, node_energy_remark(energy)]):
         print("note:", " ".join(remark.splitlines()))
     if len(energy["reasons"]) > _LISTED:
         print(f"note: {len(energy['reasons']) - _LISTED} more in result.json")
@@ -84,6 +86,7 @@ def _combine(argv: Sequence[str]) -> int:
     if arguments.ranks is not None and not 0 < arguments.ranks <= 10**7:
         raise InputError(f"--ranks is {arguments.ranks}. Give the job's number of ranks.")
     if arguments.run:
+        fetch_node_power(RunFolder(arguments.run))
         result = combine_run(RunFolder(arguments.run), arguments.output)
     else:
         result = combine_files(arguments.files, arguments.output, arguments.ranks, arguments.suffix_parts)

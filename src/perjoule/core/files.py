@@ -21,6 +21,7 @@ FORMATS = {
     "rank": 1,
     "energy-journal": 1,
     "energy-summary": 1,
+    "node-power": 1,
     "sweep-journal": 1,
     "tune-journal": 1,
     "recur-journal": 1,

@@ -75,6 +75,11 @@ class RunFolder:
         return self.path / "ready"
 
     @property
+    def node_power(self) -> Path:
+        """The samples that were fetched from the site's Prometheus."""
+        return self.path / "node_power.json"
+
+    @property
     def result(self) -> Path:
         return self.path / "result.json"
 

@@ -94,7 +94,9 @@ class PowerSeries(_Series):
     def __init__(self, moments: Sequence[float], gap_s: float, channel: Channel, possible: PowerRange) -> None:
         super().__init__(moments, gap_s)
         self._possible = possible
-        self._stuck_after_s = _METER_STUCK_AFTER_S if channel.scope in _METER_SCOPES else _POWER_STUCK_AFTER_S
+        self._stuck_after_s = _POWER_STUCK_AFTER_S
+        if channel.scope in _METER_SCOPES:  # one that is read once a minute is not stuck for giving a value twice
+            self._stuck_after_s = max(_METER_STUCK_AFTER_S, gap_s)
         self._rejected_span: tuple[float, float] | None = None  # since the last good reading
         # For each stretch between two moments that has rejections: its end's position, and the first of them.
         self._stretches: list[int] = []

@@ -67,6 +67,15 @@ def read_journal(path: Path, live: bool = False) -> Recording:
     return Recording(channels=channels, windows=windows, recovered=WHOLE in cut, **fields)
 
 
+def unix_spans(path: Path) -> Spans:
+    """Returns each window's occurrences in Unix time, for samples that were taken by another clock."""
+    header, *marks = (entry for entry in entries(path, b"{") if "health" not in entry)
+    spans = {}
+    for name, occurrences in window_spans(marks, path)[0].items():
+        spans[name] = [(start + header["epoch"], end + header["epoch"]) for start, end in occurrences]
+    return spans
+
+
 def window_spans(marks: Iterable[dict[str, Any]], path: Path) -> tuple[Spans, set[str]]:
     """Returns each window's occurrences, and the names of those never ended, which end with the samples."""
     spans: Spans = {}

@@ -7,6 +7,7 @@ import math
 import os
 import re
 import shlex
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ MAX_JOBS = 1000
 PREFIX = "PERJOULE_"
 # These variables are not parameters.
 CONTROLS: tuple[str, ...] = ("site", "cache", "python", "dry_run", "test_data", "owned", "split", "workload_dir")
-CONTROLS += ("each_node", "power_limit_command", "node_power_command", "node_cpus", "api_key")
+CONTROLS += ("each_node", "power_limit_command", "node_power_command", "node_cpus", "api_key", "prometheus_token")
 _GENERIC_GPUS = 4
 _GENERIC_CORES = 8  # of a node, where sinfo does not answer
 
@@ -208,6 +209,15 @@ def _one_of(tags: list[str], group: list[str]) -> str | None:
     return chosen[0] if chosen else None
 
 
+def suggest_parameter(name: str, workload: Workload[Any], known: Collection[str]) -> str:
+    """Returns the remedy for an unknown name. A trainer's flag, such as max_len, may have another name in JUBE."""
+    for parameter in workload.spec.parameters():
+        spellings = (parameter.name, parameter.flag.lstrip("-").replace("-", "_"))
+        if name in spellings and parameter.jube in known:
+            return f"Did you mean {parameter.jube}?"
+    return suggest(name, known)
+
+
 def _settings(configuration: Configuration) -> dict[str, str]:
     settings: dict[str, str] = {}
     for variable, value in os.environ.items():
@@ -217,7 +227,9 @@ def _settings(configuration: Configuration) -> dict[str, str]:
         if name in configuration.parameters and name not in configuration.settings:
             raise InputError(f"{name} ({variable}) is derived or fixed in the script. Set what it comes from.")
         if name not in configuration.settings:
-            raise InputError(f"unknown parameter {name} ({variable}). {suggest(name, configuration.settings)}")
+            workload = find(find_benchmark(configuration.benchmark).workload)
+            remedy = suggest_parameter(name, workload, configuration.settings)
+            raise InputError(f"unknown parameter {name} ({variable}). {remedy}")
         if re.search(r"[\x00-\x08\x0b-\x1f\udc80-\udcff]", value):
             raise InputError(f"{name} ({variable}) holds a control character or is not UTF-8. Retype it.")
         if settings.setdefault(name, value.strip()) != value.strip():

@@ -13,6 +13,7 @@ from perjoule.core.files import write_record, write_text
 from perjoule.core.run_folder import RunFolder
 from perjoule.core.secrets import holds_secrets, mask, secrets_in, with_digests
 from perjoule.core.workload import Workload
+from perjoule.results.node_power import allow_token_for
 from perjoule.suite import machine
 from perjoule.suite.context import Context, check_job_count
 from perjoule.suite.jobs import Job, read_job, resolved, split_parameter, staged
@@ -77,8 +78,16 @@ def plan_image(context: Context, parameters: dict[str, str], slot: Slot) -> Plan
 def shown_settings(workload: Workload[Any], settings: dict[str, Any]) -> dict[str, str]:
     """Those that tell jobs apart on a terminal, by their names there. The CSV file has all."""
     unshown = ("model", "devices", "data_parallel", "precision", *workload.unshown)
-    known = {name: value for name, value in settings.items() if name not in unshown and value not in (None, "")}
-    return {_SHORT_NAMES.get(name, name): str(value) for name, value in known.items()}
+    shown = {}
+    for name, value in settings.items():
+        if name in unshown or value in (None, ""):
+            continue
+        own = name.strip("{}")  # a user's parameters are stored in braces, since they may have any name
+        if own == name:
+            shown[_SHORT_NAMES.get(name, name)] = str(value)
+        else:
+            shown[f"your {own}" if own in settings else own] = str(value)
+    return shown
 
 
 def summary(context: Context, job: Job) -> str:
@@ -90,6 +99,8 @@ def write_plan(run: Path, context: Context, planned: list[Planned]) -> None:
     """JUBE makes a job's folder only when its turn comes, so the files wait in `planned/`."""
     if context.platform.is_ipu:
         compile_cache().mkdir(parents=True, exist_ok=True)  # Apptainer binds only what exists
+    if context.site.prometheus_url:
+        allow_token_for(context.site.prometheus_url)
     staging = run / ".planning"
     for entry in planned:
         folder = RunFolder(staging / str(entry.number))
@@ -142,6 +153,7 @@ def job_record(context: Context, job: Job) -> dict[str, Any]:
         "error_log": parameters["errlogfile"],
         "peak_tflops": context.site.peak_tflops if context.platform.accelerator else None,
         "notes": job.notes,
+        "prometheus": context.site.prometheus,
         "provenance": {
             "commit": context.commit,
             "image": image,

@@ -13,6 +13,7 @@ from perjoule.core.errors import InputError, is_disk_full
 from perjoule.core.files import check_space, copy_text, read_record
 from perjoule.core.run_folder import CANCELLED, SAYS_DISK_FULL, UNTESTED, RunFolder
 from perjoule.results.hosts import forgotten, never_ran
+from perjoule.results.node_power import lacks_node_power
 from perjoule.results.status import log_tail, run_status
 from perjoule.suite import parts
 from perjoule.suite.jube_files import FIRST_STATE, STATE, job_folders, stored_workpackages
@@ -66,7 +67,8 @@ def repair(jube_run: Path) -> None:
         return
     spoiled = [folder.path.parent for folder in job_folders(jube_run) if _is_spoiled(folder) or _is_missing(folder)]
     failed = [marker.parent for marker in jube_run.glob("[0-9]*_*/error")]
-    if not spoiled and not failed and _is_whole(jube_run / STATE):
+    to_combine_again = any(map(lacks_node_power, job_folders(jube_run)))
+    if not spoiled and not failed and not to_combine_again and _is_whole(jube_run / STATE):
         return
     if not (jube_run / FIRST_STATE).exists():  # a run of the first release
         if not _is_whole(jube_run / STATE):

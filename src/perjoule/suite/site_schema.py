@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 from perjoule.core.errors import InputError
 from perjoule.core.platforms import PLATFORMS
 from perjoule.core.schema import Amount, Count, Schema, as_list, optional_keys
+from perjoule.energy.prometheus import checked_query, checked_url
 from perjoule.energy.site_commands import check_limit_command, split
 
 
@@ -55,6 +56,8 @@ _BY_KEY = {
     "environment": dict[Annotated[str, AfterValidator(_variable)], str],
     "power_limit_command": Annotated[_Command, AfterValidator(_with_placeholders)],
     "node_power_command": _Command,
+    "prometheus_url": Annotated[str, AfterValidator(checked_url)],
+    "node_power_query": Annotated[str, AfterValidator(checked_query)],
 }
 
 

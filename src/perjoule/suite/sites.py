@@ -54,6 +54,13 @@ class Site:
     notes: list[str] = field(default_factory=list)
     power_limit_command: list[str] = field(default_factory=list)
     node_power_command: list[str] = field(default_factory=list)
+    prometheus_url: str = ""
+    node_power_query: str = ""
+
+    @property
+    def prometheus(self) -> dict[str, str] | None:
+        """Where its nodes' power is kept, as a job's record holds it."""
+        return {"url": self.prometheus_url, "query": self.node_power_query} if self.prometheus_url else None
 
     @property
     def command_variables(self) -> dict[str, str]:
@@ -82,6 +89,8 @@ def load_site(path: Path) -> Site:
     schema = schema_of([f for f in dataclasses.fields(Site) if f.name not in ("parameters", "notes")])
     settings = read_settings(path, _EXAMPLES, nulls=("~", "null", ""))
     values = validate(settings, schema).model_dump(exclude_unset=True)
+    if bool(values.get("prometheus_url")) != bool(values.get("node_power_query")):
+        raise InputError(f"{path}: prometheus_url and node_power_query go together. Give both, or neither.")
     # The file may be used from any folder.
     for words in (value for key, value in values.items() if key.endswith("_command")):
         if words and "/" in words[0]:

@@ -18,6 +18,7 @@ from perjoule.core.locations import suite_root
 from perjoule.core.workload import Workload
 from perjoule.core.yaml_file import Location, read_settings
 from perjoule.suite.benchmarks import SELFTEST, TUNER, locate, size_parameter
+from perjoule.suite.context import suggest_parameter
 from perjoule.workloads import find
 
 if TYPE_CHECKING:
@@ -116,7 +117,9 @@ def _check_names(names: Collection[str], workload: Workload[Any], command: list[
     known += [*of_jobs, "datadir", "num_instances", *placeholders(command)]
     for name in sorted(names):
         if name not in known:
-            raise InputError(f"{workload.title} has no parameter {name!r:.80}. {suggest(name, known)}")
+            raise InputError(
+                f"{workload.title} has no parameter {name!r:.80}. {suggest_parameter(name, workload, known)}"
+            )
 
 
 def _parameters(written: dict[str, list[str]], workload: Workload[Any]) -> dict[str, tuple[str, ...]]:
