@@ -63,3 +63,4 @@ result:
       - {title: "Time/Iteration(s)", _: row_time_per_iteration_s}
       - {title: "Hosts", _: row_run_hosts}
       - {title: "Date", _: row_run_date}
+      - {title: "NodeEnergy(Wh)", _: row_node_energy_wh}

@@ -40,6 +40,7 @@ patternset:
     - {name: row_throughput_quality, _: "^throughput_quality: (.*)"}
     - {name: row_run_hosts, _: "^run_hosts: (.*)"}
     - {name: row_run_date, _: "^run_date: (.*)"}
+    - {name: row_node_energy_wh, _: "^node_energy_wh: (.*)"}
     - {name: row_slice, _: "^slice: (.*)"}
     - {name: row_train_rows, _: "^train_rows: (.*)"}
     - {name: row_batch_size, _: "^batch_size: (.*)"}
@@ -104,3 +105,4 @@ result:
       - {title: "ThroughputQuality", _: row_throughput_quality}
       - {title: "Hosts", _: row_run_hosts}
       - {title: "Date", _: row_run_date}
+      - {title: "NodeEnergy(Wh)", _: row_node_energy_wh}

@@ -46,6 +46,7 @@ def efficiency(unit: str) -> Metric:
     return Metric(f"{unit}_per_wh", name, name, f"{unit}/Wh", HIGHER, needs_energy=True, headline=True)
 
 
+NODE_ENERGY = Metric("node_energy_wh", "Node energy (Wh)", "NodeEnergy(Wh)", "Wh", needs_energy=True)
 # Of every workload, beside its rate and its efficiency.
 COMMON = (
     Metric("power_per_device_w", "W/device", "Power/Device(W)", "W", needs_energy=True, headline=True),
@@ -59,5 +60,6 @@ COMMON = (
     Metric("step_slowest_s", "Slowest step (s)", unit="s"),
     Metric("device_busy_percent", "Device busy (%)", unit="%"),
     Metric("host_queue_s", "Host's time to queue a step (s)", unit="s"),
+    NODE_ENERGY,
 )
 LOSS = Metric("loss", "Loss", "Loss")  # of the last step

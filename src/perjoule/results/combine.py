@@ -11,6 +11,7 @@ from typing import Any, Sequence
 from perjoule.core.accelerators import peak_tflops
 from perjoule.core.errors import InputError
 from perjoule.core.files import read_record, write_record, write_text
+from perjoule.core.metrics import NODE_ENERGY
 from perjoule.core.run_folder import FAILED, OK, RunFolder
 from perjoule.core.secrets import masked, secrets_in, without_secrets
 from perjoule.core.workload import Measured
@@ -21,8 +22,9 @@ from perjoule.results.energy import combined_table, energy_section, total_of
 from perjoule.results.fast_paths import FAST_PATH_LOST, fast_paths_section, lost_notes
 from perjoule.results.health import health_section
 from perjoule.results.host_bound import HOST_BOUND, host_bound_note, host_figures
-from perjoule.results.hosts import group_status, hosts_of
+from perjoule.results.hosts import allocated, group_status, hosts_of
 from perjoule.results.metrics import common_figures, device_metrics, device_watts
+from perjoule.results.node_energy import node_section, with_scraped_power
 from perjoule.results.sources import Loaded, load
 from perjoule.results.status import log_tail, run_status
 from perjoule.results.steadiness import Throughput, throughput_section, with_disturbances
@@ -65,6 +67,8 @@ def combine_run(folder: RunFolder, output: Path, paths: Sequence[Path] = ()) -> 
 
     _refuse_overwrite(output)
     loaded = load(paths or _energy_files(folder, records), ranks)
+    if status == OK:
+        loaded = with_scraped_power(loaded, folder, records, spec)
     sensed = spec.devices(ranks) if spec.platform.accelerator else None
     total = total_of(loaded, devices=sensed)
     devices = [{"rank": r["rank"], "host": r["host"], **r["device"]} for r in records if "device" in r]
@@ -77,6 +81,7 @@ def combine_run(folder: RunFolder, output: Path, paths: Sequence[Path] = ()) -> 
 
     figures: dict[str, Any] = {}
     throughput, by_device = None, []
+    energy = energy_section(loaded, total)
     if status == OK:
         windows = [record["window"] for record in records]
         throughput = throughput_section(windows) or suspension_section(windows)
@@ -84,6 +89,8 @@ def combine_run(folder: RunFolder, output: Path, paths: Sequence[Path] = ()) -> 
         peak = job.get("peak_tflops") or (peak_tflops(names.pop()) if len(names) == 1 else None)
         figures = common_figures(workload, spec, records, _watt_hours([total]))
         figures.update(host_figures(records, total))
+        if node := node_section(loaded, total, allocated(folder)):
+            energy["node"], figures[NODE_ENERGY.key] = node, node["total_wh"]
         of_phases = functools.partial(_phases_wh, loaded, sensed, lead["phases_s"])
         of_devices = functools.partial(device_watts, loaded, sensed, records)
         measured = Measured(dict(figures), ranks, lead, peak, of_phases, records, of_devices)
@@ -139,7 +146,7 @@ def combine_run(folder: RunFolder, output: Path, paths: Sequence[Path] = ()) -> 
         "ranks": ranks,
         "devices": devices,
         "provenance": provenance,
-        "energy": energy_section(loaded, total),
+        "energy": energy,
     }
     if health := health_section(loaded.recordings, records):
         result["health"] = health

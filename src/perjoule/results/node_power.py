@@ -70,11 +70,11 @@ def _stored(folder: RunFolder) -> Answers:
 
 
 def _lifetimes(folder: RunFolder) -> dict[str, tuple[float, float]]:
-    """Returns when each host's first rank began and its last ended. A job that failed has no figure to fill in."""
+    """Returns when each host's first rank began and its last ended. A job that failed, or did not measure, has none."""
     lifetimes: dict[str, tuple[float, float]] = {}
     for path in folder.rank_files():
         record = read_record(path, "rank")
-        if record["status"] != OK:
+        if record["status"] != OK or "energy_file" not in record:
             return {}
         start, end = lifetimes.get(record["host"], (record["started_at"], record["ended_at"]))
         lifetimes[record["host"]] = min(start, record["started_at"]), max(end, record["ended_at"])

@@ -11,6 +11,7 @@ from typing import Any
 
 from perjoule.core.command_words import placeholders
 from perjoule.core.errors import InputError
+from perjoule.core.metrics import NODE_ENERGY
 from perjoule.core.parameters import Parameter
 from perjoule.core.spec import Spec
 from perjoule.core.workload import Workload
@@ -75,8 +76,10 @@ def _columns(workload: Workload[Any]) -> list[tuple[str, str]]:
         return [(key, key.title().replace("_", "")) for key in keys]
 
     settings = titled(*["dataset"] * _names_data(workload), "nodes", *workload.settings(workload.spec(), 1), "status")
-    metrics = [(metric.key, metric.column) for metric in workload.all_metrics if metric.column]
-    return [*_FIRST.items(), *settings, *metrics, *titled(*_LAST), ("run_hosts", "Hosts"), ("run_date", "Date")]
+    metrics = {metric.key: metric.column for metric in workload.all_metrics if metric.column}
+    # A released column keeps its place, so a later one comes last.
+    last = [("run_hosts", "Hosts"), ("run_date", "Date"), (NODE_ENERGY.key, metrics.pop(NODE_ENERGY.key))]
+    return [*_FIRST.items(), *settings, *metrics.items(), *titled(*_LAST), *last]
 
 
 def script_text(benchmark: Benchmark, suite: Path) -> str:
