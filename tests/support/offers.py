@@ -1,9 +1,12 @@
 """Made-up offers for a tender: folders as `perjoule run SUITE` leaves them, with chosen figures."""
 
 import functools
+import random
 import shutil
 from pathlib import Path
 
+from perjoule.analysis.suite import SPEED, SuiteEntry, SuiteFile
+from perjoule.analysis.tender import ranking_of
 from perjoule.core.code import code_digest, defaults_digest
 from perjoule.core.files import write_record
 from perjoule.core.locations import suite_root
@@ -82,6 +85,7 @@ def make_job(path, seconds, watts, work, given=None, code=None, defaults=None, *
     spec = lead["spec"]
     parameters = {"global_batch_size": spec["global_batch_size"], "sequence_length": spec["max_len"]}
     parameters |= {"precision": spec["precision"], "repeats": 3, "nodes": 1, **(given or {})}
+    parameters = {name: value for name, value in parameters.items() if value is not None}
     submission = {"given": sorted(parameters), "tags": [work["model"], "synthetic"]}
     submission["defaults_digest"] = defaults or own_defaults
     provenance = {"parameters": {name: str(value) for name, value in parameters.items()}, "submission": submission}
@@ -107,3 +111,23 @@ def remake(offer, benchmark, seconds=12.0, watts=600.0, **options):
     shutil.rmtree(Path(offer, benchmark))
     for repeat, factor in enumerate(NOISE):
         make_job(job_folder(offer, benchmark, repeat), seconds * factor, watts, WORK[benchmark], **options)
+
+
+def rank(weights, offers):
+    """Ranks offers that are only figures: for each benchmark, a list with one for each run."""
+    entries = [SuiteEntry(str(at), "", "", (), {}, frozenset(), {}, weight) for at, weight in enumerate(weights)]
+    figures = {name: {str(at): runs for at, runs in enumerate(offer)} for name, offer in offers.items()}
+    return ranking_of(SPEED, SuiteFile(Path(), "", entries), figures, set())
+
+
+def shares_of_trials(weights, levels, trials, noise=0.01, repeats=3):
+    """How often all offers tie for first, and how often the first wins alone. `levels` are their true speeds."""
+    rng, ties, wins = random.Random(30), 0, 0
+    for _ in range(trials):
+        offers = {}
+        for number, level in enumerate(levels):
+            offers[str(number)] = [[level * rng.gauss(1, noise) for _ in range(repeats)] for _ in weights]
+        ranking = rank(weights, offers)
+        ties += all(len(standing.tied_with) == len(levels) - 1 for standing in ranking.standings)
+        wins += ranking.winners == ["0"]
+    return {"all tie": ties / trials, "first wins": wins / trials}

@@ -1,0 +1,246 @@
+"""`perjoule score` on made-up offers."""
+
+import json
+import re
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from pytest import approx
+from support.commands import ROOT
+from support.in_process import perjoule, refusal
+from support.made_runs import edit
+from support.offers import (
+    NOISE,
+    PRICES,
+    SUITE,
+    THREE,
+    WEIGHTS,
+    WORK,
+    job_folder,
+    labels,
+    make_job,
+    make_offer,
+    price_flags,
+    remake,
+    tokens,
+)
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("offers")
+    for name, options in THREE.items():
+        perjoule("pack", make_offer(folder / name, **options), "--out", folder / f"{name}.tar.gz")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def offers(made):
+    """The three packages, and west's folder to tamper with."""
+    Path("suite.yaml").write_text(SUITE)
+    for name in THREE:
+        shutil.copy(made / f"{name}.tar.gz", ".")
+    shutil.copytree(made / "west", "west")
+
+
+def score(*arguments, code=0):
+    return json.loads(perjoule("score", "suite.yaml", *arguments, "--json", code=code).stdout)
+
+
+def with_west(*flags, code):
+    """North against west's folder, which is packed anew, so that its checksums are right."""
+    Path("west.tar.gz").unlink()
+    perjoule("pack", "west")
+    return score(*labels("north", "west"), *flags, code=code)
+
+
+def codes(record):
+    return {(finding["subject"], finding["code"]) for finding in record["findings"]}
+
+
+def order(record, criterion):
+    return [standing["offer"] for standing in record["rankings"][criterion]["standings"]]
+
+
+def expected(name, price):
+    """The scores, from the numbers that the runs were made with."""
+    logs = {"speed": [], "energy": [], "cost": []}
+    for benchmark, usual in zip(WORK, THREE[name]["seconds"], strict=True):
+        seconds = usual * np.array(NOISE)
+        kwh = WORK[benchmark]["ranks"] * THREE[name]["watts"] * seconds / 3.6e6
+        euros = kwh * 1.2 * 0.25 + seconds * price / (5 * 365.25 * 86400 * 0.8)
+        logs["speed"].append(np.log(np.mean(tokens(benchmark) / seconds)))
+        logs["energy"].append(np.log(np.mean(tokens(benchmark) / kwh / 1000)))
+        logs["cost"].append(np.log(np.mean(euros / tokens(benchmark) * 1e9)))
+    return {criterion: np.exp(np.average(own, weights=list(WEIGHTS.values()))) for criterion, own in logs.items()}
+
+
+def test_the_scores_equal_an_independent_calculation():
+    record = score(*labels(*THREE), *price_flags())
+    for criterion, ranking in record["rankings"].items():
+        for standing in ranking["standings"]:
+            wanted = expected(standing["offer"], PRICES[standing["offer"]])[criterion]
+            assert standing["score"] == approx(wanted, rel=1e-9 if criterion == "speed" else 1e-4)
+            assert standing["low"] < standing["score"] < standing["high"]
+    assert (record["verdict"], record["award"], record["winners"]) == ("passed", "cost", ["south"])
+    assert [order(record, each) for each in ("speed", "energy", "cost")] == [
+        ["north", "south", "west"],
+        ["south", "west", "north"],
+        ["south", "west", "north"],
+    ]
+    for name, price in record["rankings"]["cost"]["level_prices"].items():
+        assert expected(name, price)["cost"] == approx(expected("south", PRICES["south"])["cost"], rel=1e-4)
+
+
+def test_the_how_to_shows_what_is_printed():
+    shown = re.search(r"```text\n(.*?)```", (ROOT / "docs/how-to/tender.md").read_text(), re.DOTALL)[1]
+    printed = re.sub(r" +\n", "\n", perjoule("score", "suite.yaml", *labels(*THREE), *price_flags()).stdout)
+    assert re.match("(?:.*\n)*".join(map(re.escape, shown.split("...\n"))), printed), printed
+
+
+def test_equal_offers_tie():
+    make_offer("twin", noise=(1.002, 0.996, 1.001), **THREE["north"])
+    record = score(*labels("north"), "--label", "twin", "twin")
+    assert sorted(record["winners"]) == ["north", "twin"]
+
+
+def edit_result():
+    edit(job_folder("west", "long") / "result.json", lambda result: result["metrics"].update(tokens_per_second=9e4))
+
+
+def copy_a_repeat():
+    shutil.rmtree(job_folder("west", "long", 2))
+    shutil.copytree(job_folder("west", "long", 1), job_folder("west", "long", 2))
+
+
+def mix_micro_batches():
+    shutil.rmtree(job_folder("west", "large", 2))
+    make_job(job_folder("west", "large", 2), 25, 560, WORK["large"], batch_size=2, system="GH200")
+
+
+TAMPERED = {
+    "an edited result": (edit_result, "west", "not_verified", "tokens_per_second"),
+    "no samples": (
+        lambda: next(job_folder("west", "long").glob("*.jsonl")).unlink(),
+        "west",
+        "not_verified",
+        "journal",
+    ),
+    "a dropped repeat": (lambda: shutil.rmtree(job_folder("west", "long").parent), "long", "too_few_repeats", "2 of"),
+    "a copied repeat": (copy_a_repeat, "long", "too_few_repeats", "2 of the 3"),
+    "a killed job": (lambda: (job_folder("west", "long") / "result.json").unlink(), "west", "unfinished", "long/"),
+    "a missing benchmark": (lambda: shutil.rmtree("west/small"), "small", "lacks_benchmark", "small"),
+    "a failed run": (lambda: remake("west", "long", status="oom"), "long", "run_failed", "oom"),
+    "a changed batch": (lambda: remake("west", "long", global_batch_size=64), "long", "changed_parameter", "is 64"),
+    "fewer devices": (lambda: remake("west", "long", ranks=1), "long", "changed_parameter", "devices is 1"),
+    "a changed default": (lambda: remake("west", "long", given={"steps": 3}), "long", "changed_parameter", "steps"),
+    "more flags": (lambda: remake("west", "long", given={"args_exec": "-x"}), "long", "changed_parameter", "args_exec"),
+    "two layouts": (mix_micro_batches, "large", "mixed_settings", "batch_size"),
+    "altered code": (lambda: remake("west", "long", code="f" * 64), "west", "code_differs", "perjoule's code"),
+    "altered scripts": (lambda: remake("west", "long", defaults="f" * 64), "west", "code_differs", "default param"),
+}
+
+
+@pytest.mark.parametrize("case", TAMPERED)
+def test_an_offer_that_departs_from_the_suite_is_named_and_not_ranked(case):
+    tamper, subject, code, words = TAMPERED[case]
+    tamper()
+    record = with_west(code=1)
+    (finding,) = (finding for finding in record["findings"] if finding["code"] == code)
+    assert finding["subject"].endswith(subject) and words in finding["reason"]
+    assert "perjoule-package-" not in json.dumps(record)
+    assert order(record, "speed") == record["winners"] == ["north"]
+    assert [bool(offer["ask_for"]) for offer in record["offers"]] == [False, True]
+
+
+def test_a_package_that_was_edited_or_cut_short_is_not_ranked():
+    with tarfile.open("west.tar.gz") as archive:
+        archive.extractall("opened", filter="data")
+    edit(job_folder("opened/runs", "long") / "result.json", lambda result: result["metrics"].update(energy_wh=1.0))
+    with tarfile.open("west.tar.gz", "w:gz") as archive:
+        archive.add("opened/runs", ".")
+    Path("south.tar.gz").write_bytes(Path("south.tar.gz").read_bytes()[:9000])
+    record = score(*labels(*THREE), "--out", "page.md", code=1)
+    assert codes(record) == {("west", "bad_checksum"), ("west", "not_verified"), ("south", "damaged")}
+    assert "for failing the checks: south and west" in Path("page.md").read_text()
+
+
+def test_what_the_suite_allows_may_differ_and_is_listed():
+    remake("west", "large", 25.5, batch_size=4, given={"batch_size": 4, "queue": "theirs"})
+    assert with_west(code=0)["offers"][1]["changes"] == {"large": {"batch_size": "4"}, "long": {}, "small": {}}
+
+
+def test_the_suite_may_name_the_code_that_it_was_issued_with():
+    shutil.rmtree("west")
+    make_offer("west", code="a" * 64, defaults="b" * 64)
+    Path("suite.yaml").write_text(f"{SUITE}code: {'a' * 12}-{'b' * 8}\n")
+    assert codes(with_west(code=1)) == {("north", "code_differs")}
+    assert order(with_west("--allow", "code", code=0), "speed") == ["north", "west"]
+
+
+def test_a_doubtful_figure_keeps_the_award_open():
+    remake("west", "long", 1.0, stall=5)
+    record = with_west(code=2)
+    assert codes(record) == {("west, long", "unsteady")} and not record["winners"]
+
+
+def test_work_that_the_suite_leaves_open_is_not_ranked_together():
+    Path("suite.yaml").write_text(SUITE.replace(" precision: bf16,", ""))
+    for name, precision in (("a", "bf16"), ("b", "fp16")):
+        make_offer(name, precision=precision, given={"precision": None})
+    record = score(*labels("a", "b", suffix=""), code=2)
+    assert {code for _, code in codes(record)} == {"unlike_work"} and not record["winners"]
+
+
+def test_energy_of_different_scopes_is_never_ranked_together():
+    remake("west", "small", 8.6, sensor="node")
+    record = with_west(*price_flags({"north": 1, "west": 1}), code=2)
+    assert codes(record) == {("west", "other_scope")}
+    assert record["rankings"]["speed"]["winners"] == ["north"] and order(record, "cost") == ["north"]
+    assert record["winners"] == record["rankings"]["energy"]["winners"] == []
+
+
+def test_estimated_energy_is_not_ranked_and_leaves_the_speed_decided():
+    for name, seconds in (("a", (20, 12, 10)), ("b", (30, 20, 20))):
+        make_offer(name, seconds, sensor="estimate")
+    record = score(*labels("a", "b", suffix=""))
+    assert list(record["rankings"]) == ["speed"] and record["winners"] == ["a"]
+    assert not score(*labels("a", "b", suffix=""), *price_flags({"a": 1, "b": 1}), code=2)["winners"]
+
+
+def test_the_suite_names_the_criterion_that_decides():
+    Path("suite.yaml").write_text(f"{SUITE}award: energy\n")
+    assert score(*labels("north", "south"))["winners"] == ["south"]
+    Path("suite.yaml").write_text(f"{SUITE}award: cost\n")
+    assert codes(score(*labels("north", "south"), code=2)) == {(None, "no_price")}
+    assert score(*labels("north"))["verdict"] == "passed"  # as a vendor checks an offer
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (labels("north", "north"), "a label of its own"),
+        (labels("nowhere"), "neither a package nor a folder"),
+        ([*labels("north"), *price_flags({"nroth": 1})], "Did you mean north"),
+        ([*labels("north", "south"), *price_flags({"north": 1})], "--node-price south=PRICE"),
+        ([*labels("north"), "--allow", "batch"], "may_change"),
+        ([*labels("north"), "--out", "page.csv"], ".html or .md"),
+    ],
+)
+def test_bad_input_is_refused(arguments, words):
+    assert words in refusal("score", "suite.yaml", *arguments)
+
+
+def test_the_winners_package_drafts_a_contract_for_other_nodes():
+    perjoule("check", "south.tar.gz", "--write-contract", "contract.yaml")
+    contract = yaml.safe_load(Path("contract.yaml").read_text())
+    assert "nodes" not in contract and not any("nodes" in check for check in contract["checks"])
+    make_offer("delivered", **THREE["south"])
+    Path("contract.yaml").write_text(f"nodes: delivered1\n{Path('contract.yaml').read_text()}")
+    perjoule("check", "delivered", "--contract", "contract.yaml")
+    remake("delivered", "long", 13.4 * 1.08, 520, host="delivered1")
+    perjoule("check", "delivered", "--contract", "contract.yaml", code=1)
