@@ -17,7 +17,7 @@ COLUMNS = (
     "JobID,System,Version,Queue,JobTime,Model,ModelSize,Dataset,Nodes,Devices,DataParallel,IPU/replica,"
     "GlobalBatchSize,Time/Iteration(s),Tokens/second,EnergyFile,Status,SequenceLength,Samples/second,"
     "TFLOPs/Device,MFU(%),Loss,Energy(Wh),Power/Device(W),Tokens/Wh,EnergySource,EnergyQuality,PowerLimit(W),"
-    "Precision,ThroughputQuality,Hosts,Date"
+    "Precision,ThroughputQuality,Hosts,Date,NodeEnergy(Wh)"
 )
 FIGURES = ("Time/Iteration(s)", "Tokens/second", "Samples/second", "Loss", "Energy(Wh)", "Tokens/Wh", "EnergySource")
 

@@ -54,7 +54,9 @@ def exporter(watts, stopped):
     def respond(_):
         lines = []
         for host, usual in watts.items():
-            lines.append(f"node_watts{{hostname={json.dumps(host)}}} {usual + math.sin(time.time()) / 2}\n")
+            lines.append(
+                f"node_watts{{hostname={json.dumps(host, ensure_ascii=False)}}} {usual + math.sin(time.time()) / 2}\n"
+            )
         return 503 if stopped.is_set() else 200, {"Content-Type": "text/plain; version=0.0.4"}, "".join(lines)
 
     return answering(respond)

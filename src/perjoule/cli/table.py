@@ -14,6 +14,7 @@ from perjoule.core.files import read_record
 from perjoule.core.run_folder import COMPILED, OK, UNTESTED, RunFolder
 from perjoule.core.study_record import Cell, Table
 from perjoule.results.metrics import subset_caveat
+from perjoule.results.node_energy import node_energy_line
 from perjoule.results.status import log_tail
 from perjoule.results.steadiness import Throughput
 from perjoule.suite.context import Context
@@ -34,14 +35,17 @@ def _setting(context: Context, result: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _figures(result: dict[str, Any]) -> dict[str, Cell]:
+def _figures(result: dict[str, Any], among_others: bool) -> dict[str, Cell]:
     energy, figures = result["energy"], result["metrics"]
     unsteady = Throughput.of(result.get("throughput")).unsteady
-    return {
+    cells: dict[str, Cell] = {
         "Status": f"{result['status']}, unsteady" if unsteady else result["status"],
         **{title: figures.get(key) for title, key in result["description"]["terminal"].items()},
         "Energy": f"{energy['source']}, {energy['quality']}" if "energy_wh" in figures else "",
     }
+    if among_others and "node" in energy:
+        cells["Node Wh"] = energy["node"]["total_wh"]
+    return cells
 
 
 def print_outcome(run: Path, csv: Path) -> bool:
@@ -59,6 +63,7 @@ def print_outcome(run: Path, csv: Path) -> bool:
             remarks.append(_without_result(folder))
         elif folder in shown:
             remarks += _remarks(folder, results[folder])
+            remarks += _node_energy(results[folder]["energy"], len(shown) > 1)
     for remark in dict.fromkeys(remarks):
         print(remark)
     if context.each_node:
@@ -110,12 +115,14 @@ def _print_table(results: list[dict[str, Any]], context: Context) -> None:
             **place,
             **{name: setting.get(name) for name in varying},
             **{name: values.get(name) for name in swept},
-            **_figures(result),
+            **_figures(result, len(results) > 1),
         }
         for place, setting, values, result in zip(places, settings, parameters, results, strict=True)
     ]
-    columns = list(max(rows, key=lambda row: len(row)))  # a failed run's row may lack some
-    print_table(Table("", columns, [[row.get(column) for column in columns] for row in rows]))
+    columns: dict[str, None] = {}  # a failed run's row lacks some, and each program may log other figures
+    for row in sorted(rows, key=len, reverse=True):
+        columns.update(dict.fromkeys(row))
+    print_table(Table("", list(columns), [[row.get(column) for column in columns] for row in rows]))
 
 
 def _without_result(folder: RunFolder) -> str:
@@ -123,6 +130,14 @@ def _without_result(folder: RunFolder) -> str:
     links = [link for link in work.parents[1].glob("*_combine_energy/work/benchmark") if link.resolve() == work]
     said = "".join(log_tail(step / "stderr") for step in [work, *(link.parent for link in links)]).strip()
     return f"{folder.path}: no result. {said}\n  `perjoule run --resume` repeats the steps that failed."
+
+
+def _node_energy(energy: dict[str, Any], among_others: bool) -> list[str]:
+    """Returns a line on the nodes' energy, unless the table's column says all."""
+    node = energy.get("node")
+    if not node or (node["complete"] and among_others):
+        return []
+    return [f"{node_energy_line(node)}."]
 
 
 def _remarks(folder: RunFolder, result: dict[str, Any]) -> list[str]:

@@ -139,9 +139,12 @@ def _section(
     }
 
 
+def node_energy_line(node: dict[str, Any]) -> str:
+    """Gives the figure of a `node_section`, or why it has none."""
+    if node["complete"]:
+        return f"Node energy: {node['total_wh']:.4g} Wh ({node['source']}, {node['quality']})"
+    return f"Node energy is incomplete ({node['source']}): {'; '.join(node['reasons'][:3])}"
+
+
 def node_energy_remark(energy: dict[str, Any]) -> str | None:
-    """Says why a run that had a sensor on its nodes has no figure for them."""
-    node = energy.get("node")
-    if not node or node["complete"]:
-        return None
-    return f"the nodes' energy is incomplete ({node['source']}): {'; '.join(node['reasons'][:3])}"
+    return node_energy_line(energy["node"]) if "node" in energy else None

@@ -6,6 +6,7 @@ from typing import Any
 
 from perjoule.core.log import log
 from perjoule.core.run_folder import OK, RunFolder
+from perjoule.results.node_energy import node_energy_line
 from perjoule.results.steadiness import Throughput
 
 
@@ -13,6 +14,8 @@ def announce(result: dict[str, Any], folder: RunFolder) -> None:
     title = result["description"]["title"]
     if result["status"] == OK:
         log.info(f"{title}: {_figures(result)}")
+        if "node" in result["energy"]:
+            log.info(node_energy_line(result["energy"]["node"]))
         notes = [*result["notes"], Throughput.of(result["throughput"]).why, *result["energy"]["reasons"][:3]]
         for note in filter(None, notes):
             log.info(f"note: {note}")
