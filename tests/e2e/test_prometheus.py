@@ -40,8 +40,8 @@ def slurm():
         cancel_all(env)
 
 
-def job(slurm, url, command, **env):
-    site = {"system": "CPU", "sbatch_options": ["--exclusive"], "prometheus_url": url, "node_power_query": QUERY}
+def job(slurm, url, command, options=("--exclusive",), **env):
+    site = {"system": "CPU", "sbatch_options": list(options), "prometheus_url": url, "node_power_query": QUERY}
     Path("site.yaml").write_text(yaml.safe_dump(site))
     flags = ("--site", "site.yaml", "--out", "runs", "-p", "nodes=2", "unit=jobs")
     shown = perjoule("run", "custom", *flags, "--", "sh", "-c", command, env={**slurm, **env}).stdout
@@ -90,6 +90,11 @@ def test_resuming_fills_in_what_an_absent_server_withheld_and_no_file_has_the_to
     row, result = outcome()
     assert float(row["NodeEnergy(Wh)"]) == approx(true_wh(result), rel=0.01)
     assert not [path for path in Path("runs").rglob("*") if path.is_file() and token.encode() in path.read_bytes()]
+
+
+def test_a_job_on_a_part_of_each_node_has_no_figure_for_them(slurm, server):
+    shown, row, _ = job(slurm, server.url, "sleep 6", options=(), PERJOULE_THREADSPERTASK=1)
+    assert row["NodeEnergy(Wh)"] == "" and "n[1-2]: shared device" in shown
 
 
 def test_with_the_exporter_stopped_midway_the_figure_is_incomplete(slurm, server):

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Sequence
 
-from perjoule.core.files import read_record, write_record
+from perjoule.core.files import write_record
 from perjoule.core.log import log
 from perjoule.core.ranks import Rank
 from perjoule.core.run_folder import RunFolder
@@ -61,8 +61,8 @@ class Recorder:
         collector.start()
         self.collector = collector
         self.record["energy_file"] = os.path.relpath(files.energy, self.folder.path)
-        if self.rank.local == 0 and self.folder.job.exists() and read_record(self.folder.job, "job").get("prometheus"):
-            self.record["shares_node"] = node_is_shared()  # its samples come later, when only Slurm's log would know
+        if self.rank.local == 0:
+            self.record["shares_node"] = node_is_shared()  # for samples of the node's power that are fetched later
         for problem in collector.sensors["missing"]:
             log.warning(f"rank {self.rank.index}: not measured: {problem}")
         return collector

@@ -107,14 +107,13 @@ def node_section(loaded: Loaded, total: Total, allocated: Sequence[str]) -> dict
     hosts = list(dict.fromkeys(recording.host for recording in loaded.recordings))
     if len(allocated) > len(hosts):
         hosts = list(dict.fromkeys([*hosts, *allocated]))
-    holes = left_out(loaded.recordings, total.counted)
-    sections = [_section(method, entries, hosts, total, holes) for method, entries in by_method.items()]
+    sections = [_section(method, entries, hosts, loaded, total) for method, entries in by_method.items()]
     whole = [section for section in sections if section["complete"]]
     return next(iter(whole or sections), None)
 
 
 def _section(
-    method: str, entries: dict[str, Entry], hosts: Sequence[str], total: Total, holes: Sequence[str]
+    method: str, entries: dict[str, Entry], hosts: Sequence[str], loaded: Loaded, total: Total
 ) -> dict[str, Any]:
     parts_joules = _parts_joules(total)
     hosts_with: dict[Reason, list[str]] = defaultdict(list)
@@ -127,14 +126,20 @@ def _section(
             by_node_wh[host] = (figure.joules or 0) / 3600
         for reason in figure.reasons:
             hosts_with[reason].append(host)
-    reasons = sorted(hosts_with, key=lambda reason: -severity(reason.grade))
+    holes = left_out(loaded.recordings, total.counted)
+    reasons = [Reason(POOR, hole) for hole in holes]
+    reasons += [reason._replace(text=f"{compress(own)}: {reason.text}") for reason, own in hosts_with.items()]
+    for recording in loaded.recordings:
+        if window := recording.windows.get(recording.main_window):
+            reasons += window.reasons
+    reasons = sorted(dict.fromkeys(reasons), key=lambda reason: -severity(reason.grade))
     complete = len(by_node_wh) == len(hosts) and not holes
     return {
         "total_wh": sum(by_node_wh.values()) if complete else None,
         "complete": complete,
         "source": f"{method}:node",
         "quality": worst_grade(reason.grade for reason in reasons) if complete else None,
-        "reasons": [*holes, *(f"{compress(hosts_with[reason])}: {reason.text}" for reason in reasons)],
+        "reasons": [reason.text for reason in reasons],
         "by_node_wh": by_node_wh,
     }
 
