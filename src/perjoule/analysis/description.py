@@ -51,16 +51,14 @@ def upgraded(result: dict[str, Any]) -> dict[str, Any]:
     """
     name = workload_name(result["spec"])
     if name not in WORKLOADS:
-        return {**result, "spec": {**_defaults(Spec), **result["spec"]}}
+        return {**result, "spec": {**_defaults(None), **result["spec"]}}
     workload = find(name)
-    return upgrade_result(
-        result, _defaults(workload.spec), lambda values: workload.description(workload.spec(**values))
-    )
+    return upgrade_result(result, _defaults(name), lambda values: workload.description(workload.spec(**values)))
 
 
 @functools.cache
-def _defaults(spec: type[Spec]) -> dict[str, Any]:
-    return dataclasses.asdict(spec())
+def _defaults(workload: str | None) -> dict[str, Any]:
+    return dataclasses.asdict(find(workload).spec() if workload else Spec())
 
 
 def description_from(stored: dict[str, Any]) -> Description:

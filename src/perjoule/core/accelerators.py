@@ -34,16 +34,20 @@ def _facts() -> dict[str, Any]:
 
 
 def systems() -> dict[str, System]:
+    """Return what each system tag means."""
     return {name: System(**facts) for name, facts in _facts()["systems"].items()}
 
 
 def system_of(device_name: str) -> str | None:
-    """The tag that is named for the device. Those that are named for a machine come later in the table."""
+    """Return the tag that is named for a device. Those that are named for a machine come later in the table."""
     return next((name for name, system in systems().items() if system.has(device_name)), None)
 
 
 def amd_name(name: str, compute_units: int) -> str:
-    """The driver gives two models one name, and a partition the name of its whole GPU. Their peaks differ."""
+    """Return a name that tells AMD's models and partitions apart, since their peaks differ.
+
+    The driver gives two models one name, and a partition the name of its whole GPU.
+    """
     models = {model: units for model, units in _facts()["compute_units"].items() if model in name}
     fitting = [model for model, units in models.items() if units == compute_units]
     if fitting:
@@ -52,7 +56,10 @@ def amd_name(name: str, compute_units: int) -> str:
 
 
 def peak_tflops(device_name: str, precision: str = "bf16") -> float | None:
-    """The dense fp8 peak, and the 16-bit one for any other precision. None if the device has none or is not listed."""
+    """Return the dense fp8 peak, or the 16-bit one for any other precision.
+
+    None if there is none, or none is listed.
+    """
     for pattern, peaks in _facts()["peak_tflops"].items():
         if re.fullmatch(pattern, device_name):
             tflops = peaks.get("fp8" if precision == "fp8" else "16")

@@ -26,7 +26,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
-    """The remedy for an unknown name: the nearest known one, else all of them."""
+    """Return the remedy for an unknown name: the nearest known one, else all of them."""
     by_folded = {name.lower(): name for name in known}
     close = difflib.get_close_matches(wrong.lower(), by_folded, n=1, cutoff=0.7)
     if close:

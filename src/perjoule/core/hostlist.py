@@ -19,26 +19,41 @@ _MAX_NAME = 255
 
 
 def expand(text: str) -> list[str]:
-    """Each name once, in the list's order. Commas or white space separate the entries."""
+    """Return each name of a host list once, in the list's order. Commas or white space separate the entries."""
     hosts: list[str] = []
     for entry in _ENTRY.findall(text):
         pieces = re.split(r"\[([^\[\]]*)\]", entry)
-        words = pieces[::2]
-        if sum(map(len, words)) > _MAX_NAME:
+        literals = pieces[::2]
+        if sum(map(len, literals)) > _MAX_NAME:
             raise _malformed(entry)
-        if entry.startswith("-") or len(words) > 8 or not all(map(_NAME_PART.fullmatch, words)):
+        if entry.startswith("-") or len(literals) > 8 or not all(map(_NAME_PART.fullmatch, literals)):
             raise _malformed(entry)
-        brackets = [[_range(item, entry) for item in piece.split(",")] for piece in pieces[1::2]]
-        if len(hosts) + math.prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets) > MAX_HOSTS:
+        brackets = [_bracket(piece, entry) for piece in pieces[1::2]]
+        if len(hosts) + math.prod(map(_size, brackets)) > MAX_HOSTS:
             raise InputError(f"the host list has over {MAX_HOSTS:,} names, with {entry[:80]!r}. Check its ranges.")
-        choices = [[f"{n:0{width}d}" for numbers, width in ranges for n in numbers] for ranges in brackets]
-        pattern = "{}".join(words)
-        hosts += [pattern.format(*numbers) for numbers in itertools.product(*choices)]
+        pattern = "{}".join(literals)
+        for numbers in itertools.product(*map(_written_out, brackets)):
+            hosts.append(pattern.format(*numbers))
     return list(dict.fromkeys(hosts))
 
 
+def _bracket(text: str, entry: str) -> list[tuple[range, int]]:
+    return [_range(item, entry) for item in text.split(",")]
+
+
+def _size(bracket: list[tuple[range, int]]) -> int:
+    return sum(len(numbers) for numbers, _ in bracket)
+
+
+def _written_out(bracket: list[tuple[range, int]]) -> list[str]:
+    texts = []
+    for numbers, width in bracket:
+        texts += [f"{number:0{width}d}" for number in numbers]
+    return texts
+
+
 def _range(item: str, entry: str) -> tuple[range, int]:
-    """The numbers, and the digits to which they are padded."""
+    """Return the numbers of a range, and the digits to which they are padded."""
     match = _RANGE.fullmatch(item)
     if not match or int(match[2] or match[1]) < int(match[1]):
         raise _malformed(entry)
@@ -50,7 +65,10 @@ def _malformed(entry: str) -> InputError:
 
 
 def compress(hosts: Iterable[str]) -> str:
-    """Sorted, and each name once. Only a number at a name's end is folded, since older Slurms read no other form."""
+    """Return a sorted host list with each name once.
+
+    Only a number at a name's end is folded, since older Slurms read no other form.
+    """
     numbers: dict[str, list[str]] = defaultdict(list)
     for host in set(hosts):
         match = _NUMBERED.fullmatch(host)

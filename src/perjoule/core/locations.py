@@ -19,6 +19,7 @@ def suite_root() -> Path:
 
 
 def cache_dir() -> Path:
+    """Return the folder for downloads, images and compiled programs."""
     chosen = os.environ.get("PERJOULE_CACHE")
     if chosen:
         return Path(chosen).expanduser().absolute()

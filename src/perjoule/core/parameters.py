@@ -41,6 +41,7 @@ class Parameter:
         return self.spellings[0]
 
     def check(self, value: Any) -> None:
+        """Refuse a value that breaks one of the rules."""
         if self.choices and value not in self.choices:
             raise InputError(f"{self.flag} cannot be {value!r}. {suggest(str(value), map(str, self.choices))}")
         if isinstance(value, float) and not math.isfinite(value):
@@ -54,7 +55,7 @@ class Parameter:
 
 
 def parameter(default: Any, kind: type, about: str, **rules: Any) -> Any:
-    """A field of a specification. The rules are `jube` and the optional fields of Parameter.
+    """Declare a field of a specification. The rules are `jube` and the optional fields of Parameter.
 
     A subclass that declares a field again keeps the rules that it does not restate, and may give just a new default.
     """
@@ -62,10 +63,19 @@ def parameter(default: Any, kind: type, about: str, **rules: Any) -> Any:
 
 
 def declared(spec: type, name: str, underscores: bool) -> Parameter:
-    fields = [vars(base).get("__dataclass_fields__", {}).get(name) for base in reversed(spec.__mro__)]
-    rules = {rule: value for field in fields if field for rule, value in field.metadata.items()}
+    """Return a specification's parameter, with the rules that its class and all its bases gave that field."""
+    rules: dict[str, Any] = {}
+    for base in reversed(spec.__mro__):
+        field = vars(base).get("__dataclass_fields__", {}).get(name)
+        if field:
+            rules.update(field.metadata)
+            default = field.default
     if not rules:
         raise InputError(f"{spec.__name__}.{name} is not declared. Write it as `parameter(default, type, help)`.")
-    names = filter(None, (rules.get("alias"), name))
-    spellings = [flag for n in names for flag in (f"--{n}", flag_name(n))] if underscores else [flag_name(name)]
-    return Parameter(name, fields[-1].default, tuple(dict.fromkeys(spellings)), **{"jube": name, **rules})
+    spellings = []
+    if underscores:
+        for spelling in filter(None, (rules.get("alias"), name)):
+            spellings += [f"--{spelling}", flag_name(spelling)]
+    else:
+        spellings.append(flag_name(name))
+    return Parameter(name, default, tuple(dict.fromkeys(spellings)), **{"jube": name, **rules})

@@ -72,6 +72,11 @@ GPUS = (CUDA, ROCM)
 
 
 def runs_on(names: Iterable[str]) -> tuple[Platform, ...]:
-    """ROCm's torch calls its device `cuda`, so what is written for that runs on both vendors' GPUs."""
-    platforms = (platform for name in names for platform in (GPUS if name == CUDA.name else [PLATFORMS[name]]))
+    """Return the platforms of a workload that names these.
+
+    ROCm's torch calls its device `cuda`, so what is written for that runs on both vendors' GPUs.
+    """
+    platforms: list[Platform] = []
+    for name in names:
+        platforms += GPUS if name == CUDA.name else [PLATFORMS[name]]
     return tuple(dict.fromkeys(platforms))

@@ -26,7 +26,7 @@ def descends_from(pid: int, ancestor: int) -> bool:
 
 
 def family(root: int, parents: dict[int, int] | None = None) -> list[int]:
-    """`root` and its descendants, parents first, without the calling process.
+    """Return `root` and its descendants, parents first, without the calling process.
 
     Pass the same `parents` again, and only new processes are read: a busy node has thousands.
     """
@@ -49,7 +49,7 @@ def family(root: int, parents: dict[int, int] | None = None) -> list[int]:
 
 
 def _live_fields(pid: int) -> list[bytes] | None:
-    """A process that has ended stays in /proc until its parent has waited for it."""
+    """Return `stat_fields`, unless the process has ended. It stays in /proc until its parent has waited for it."""
     fields = stat_fields(pid)
     return fields if fields and fields[_STATE] not in b"ZX" else None
 

@@ -31,7 +31,7 @@ class Rank:
     world_known: bool = True  # else `world` is only the least that it can be
 
     def with_known_world(self) -> Rank:
-        """For work that all ranks share."""
+        """Return this rank, or refuse if the launcher does not say how many there are."""
         if not self.world_known:
             raise InputError(
                 "HPE's PALS launcher does not say how many ranks there are. Set WORLD_SIZE to their number."
@@ -40,6 +40,7 @@ class Rank:
 
 
 def this_rank() -> Rank:
+    """Read this process's rank from the variables of the innermost launcher."""
     env = os.environ
     host = env.get("SLURMD_NODENAME") or socket.gethostname()
     for index, world, locals_ in _LAUNCHERS:
@@ -51,14 +52,17 @@ def this_rank() -> Rank:
                 )
             return Rank(_number(index), _number(world), _number(local), host)
     if "PALS_RANKID" in env:
-        own = _number("PALS_RANKID")
-        least = max(own + 1, _number("PALS_LOCAL_SIZE", 1))
-        return Rank(own, least, _number("PALS_LOCAL_RANKID", own), host, world_known=False)
+        number = _number("PALS_RANKID")
+        least = max(number + 1, _number("PALS_LOCAL_SIZE", 1))
+        return Rank(number, least, _number("PALS_LOCAL_RANKID", number), host, world_known=False)
     return Rank(0, 1, 0, host)
 
 
 def _under_pals() -> bool:
-    """On HPE's machines srun sets PALS_RANKID too, and a PALS launch inherits the variables of its shell's step."""
+    """Whether PALS, and not srun, started this process.
+
+    On HPE's machines srun sets PALS_RANKID too, and a PALS launch inherits the variables of its shell's step.
+    """
     return "PALS_RANKID" in os.environ and (
         _number("PALS_RANKID") != _number("SLURM_PROCID")
         or _number("PALS_LOCAL_SIZE", 1) > _number("SLURM_STEP_NUM_TASKS")

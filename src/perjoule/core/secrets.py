@@ -52,27 +52,25 @@ _NAME = re.compile(
 _VALUE = re.compile(r"""(?:'[^']*'|"[^"]*")+|['"]?(?:'"'"'|\\.|[^\s'"])+""")
 _QUERY_VALUE = re.compile(r"""[^\s'"&#]+""")
 # What is a secret by its own form or its place. The first group is masked.
-_BY_FORM = [
-    re.compile(pattern)
-    for pattern in (
-        r"""://([^\s/'"]+)@(?!sha256:)""",  # that is an image's digest
-        r"""://([^\s/:@'"]+:(?!\d+/)[^\s@'"]+)@(?!sha256:)""",  # a password with a slash
-        r"""(?i)(?<![^'"])cookie: *([^'"]+)""",
-        r"\bwandb login +(?:--\S+ +)*(\w[\w-]{7,})",
-        r"://(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]+)",
-        r"\b(?:Bearer) +([\w.~+/=-]{8,})",
-        r"\b((?:hf|gh[pousr]|github_pat)_[A-Za-z0-9]{20}\w*|glpat-[\w-]{20,}|sk-[\w-]*[A-Za-z0-9]{20}[\w-]*)",
-        r"\b(AKIA[A-Z0-9]{16}|xox[abp]-[\w-]{10,}|eyJ[\w-]{10,}\.eyJ[\w-]+\.[\w-]+)",
-        r"""(?<!\S)(?:-u ?|--(?:proxy-)?user[ =])['"]?(?!\d+:)[^\s:'"]+:(?!//)([^\s'"]+)""",
-        r"""\b(?:ipmitool\b[^\n;|]*? -P|(?:ipmi-\w+|sshpass)\b[^\n;|]*? -p) *('[^']*'|[^\s'"]+)""",
-        r"""\b(?:mysql\w*|(?:docker|podman|registry|remote) login)\b[^\n;|]*? -p *('[^']*'|[^\s'"]+)""",
-        # The arguments of a site's command: as an energy method, in a job script, and as older releases named it.
-        r"""(?<=')command:[^\s']+ ((?:'"'"'|[^'])+)""",
-        r"""(?<=")command:[^\s"]+ ([^"]+)""",
-        r"""_POWER_(?:LIMIT_)?COMMAND='[^\s']+ ((?:'"'"'|[^'])+)""",
-        r"`[^\s`]+ ([^`]+)` (?:ended with code|cannot be started|did not end within|took \d)",
-    )
-]
+_FORMS = (
+    r"""://([^\s/'"]+)@(?!sha256:)""",  # that is an image's digest
+    r"""://([^\s/:@'"]+:(?!\d+/)[^\s@'"]+)@(?!sha256:)""",  # a password with a slash
+    r"""(?i)(?<![^'"])cookie: *([^'"]+)""",
+    r"\bwandb login +(?:--\S+ +)*(\w[\w-]{7,})",
+    r"://(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]+)",
+    r"\b(?:Bearer) +([\w.~+/=-]{8,})",
+    r"\b((?:hf|gh[pousr]|github_pat)_[A-Za-z0-9]{20}\w*|glpat-[\w-]{20,}|sk-[\w-]*[A-Za-z0-9]{20}[\w-]*)",
+    r"\b(AKIA[A-Z0-9]{16}|xox[abp]-[\w-]{10,}|eyJ[\w-]{10,}\.eyJ[\w-]+\.[\w-]+)",
+    r"""(?<!\S)(?:-u ?|--(?:proxy-)?user[ =])['"]?(?!\d+:)[^\s:'"]+:(?!//)([^\s'"]+)""",
+    r"""\b(?:ipmitool\b[^\n;|]*? -P|(?:ipmi-\w+|sshpass)\b[^\n;|]*? -p) *('[^']*'|[^\s'"]+)""",
+    r"""\b(?:mysql\w*|(?:docker|podman|registry|remote) login)\b[^\n;|]*? -p *('[^']*'|[^\s'"]+)""",
+    # The arguments of a site's command: as an energy method, in a job script, and as older releases named it.
+    r"""(?<=')command:[^\s']+ ((?:'"'"'|[^'])+)""",
+    r"""(?<=")command:[^\s"]+ ([^"]+)""",
+    r"""_POWER_(?:LIMIT_)?COMMAND='[^\s']+ ((?:'"'"'|[^'])+)""",
+    r"`[^\s`]+ ([^`]+)` (?:ended with code|cannot be started|did not end within|took \d)",
+)
+_BY_FORM = [re.compile(pattern) for pattern in _FORMS]
 _MOST_CACHED = 1000  # characters
 _LEAST_KNOWN = 6  # a shorter secret is not looked for apart from its name, since it would match common text
 # The parts of a result or a rank's record that hold what a user gave, and those that quote messages.
@@ -117,15 +115,15 @@ def _is_secret(name: str, value: str) -> bool:
 
 def _named_values(text: str) -> Iterator[tuple[str, int, int]]:
     """Yields each secret-looking name in a text, with the start and the end of its value."""
-    for found in _NAME.finditer(text):
-        name, start = found[found.lastgroup or 0], found.end()
+    for match in _NAME.finditer(text):
+        name, start = match[match.lastgroup or 0], match.end()
         if not _may_hold_secret(name):
             continue
-        before = text[max(0, found.start() - 1) : found.start()]
+        before = text[max(0, match.start() - 1) : match.start()]
         pattern = _VALUE
         if before in ("?", "&"):
             pattern = _QUERY_VALUE
-        elif before in ("'", '"') and found["assigned"] and text[start : start + 1] not in ("'", '"'):
+        elif before in ("'", '"') and match["assigned"] and text[start : start + 1] not in ("'", '"'):
             pattern = re.compile(f"""(?:'"'"'|[^{before}])+""")  # the quotes are around the name and the value
         if value := pattern.match(text, start):
             quotes = int(len(value[0]) > 1 and value[0][0] == value[0][-1] and value[0][0] in "'\"")  # they are kept
@@ -133,7 +131,9 @@ def _named_values(text: str) -> Iterator[tuple[str, int, int]]:
 
 
 def _secret_spans(text: str) -> list[tuple[int, int]]:
-    spans = [found.span(1) for pattern in _BY_FORM for found in pattern.finditer(text)]
+    spans = []
+    for pattern in _BY_FORM:
+        spans += [match.span(1) for match in pattern.finditer(text)]
     for name, start, end in _named_values(text):
         if _is_secret(name, text[start:end].strip("'\"")):
             spans.append((start, end))
@@ -210,7 +210,10 @@ class _Masker:
         return value
 
     def _word(self, word: Any, before: Any, list_name: str) -> Any:
-        """A list may be a command, or `NAME=VALUE` settings. No quotes then say where a value ends."""
+        """Mask one entry of a list.
+
+        A list may be a command, or `NAME=VALUE` settings. No quotes then say where a value ends.
+        """
         if not isinstance(word, str):
             return self._walk(word)
         if list_name == "energy_methods" and word.startswith("command:") and len(word.split()) > 1:

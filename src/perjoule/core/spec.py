@@ -95,13 +95,14 @@ class Spec:
     @classmethod
     @functools.lru_cache(maxsize=None)
     def parameters(cls) -> tuple[Parameter, ...]:
+        """Return the workload's parameters, in the order of their fields."""
         names = [field.name for field in dataclasses.fields(cls) if field.name not in ("workload", *cls.without)]
         everything = (declared(cls, name, cls.underscores) for name in names)
         return tuple(p for p in everything if p.group in cls.groups or cls.declares(p.name))
 
     @property
     def platform(self) -> Platform:
-        """Before a device is chosen, the one that rules out least."""
+        """The kind of device. Before one is chosen, that which rules out least."""
         return PLATFORMS[self.device] if self.device else CUDA
 
     @property
@@ -132,7 +133,7 @@ class Spec:
         return self.data_parallel(ranks) * self.batch_size * self.accumulation * self.device_iterations
 
     def batch_settings(self, ranks: int) -> dict[str, int]:
-        """For the row of a model that is trained."""
+        """Return the cells of the row that say how a trained model's batch is made up."""
         return {
             "devices": self.devices(ranks),
             "data_parallel": self.data_parallel(ranks),

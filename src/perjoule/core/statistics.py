@@ -5,6 +5,7 @@ A sample is one run: the steps of one run are not independent. SciPy is needed o
 
 from __future__ import annotations
 
+import itertools
 import math
 from statistics import NormalDist, median
 from typing import NamedTuple, Sequence
@@ -36,7 +37,7 @@ class Estimate(NamedTuple):
         return Estimate(self.value * factor, self.low * factor, self.high * factor)
 
     def plus(self, other: Estimate) -> Estimate:
-        """The ends add up, as they do for figures that rise and fall together."""
+        """Add two estimates. The ends add up, as they do for figures that rise and fall together."""
         if self.low is None or self.high is None or other.low is None or other.high is None:
             return Estimate(self.value + other.value)
         return Estimate(self.value + other.value, self.low + other.low, self.high + other.high)
@@ -53,13 +54,13 @@ def _average(values: Sequence[float]) -> float:
 
 
 def standard_error(values: Sequence[float]) -> float:
-    """Of the mean of at least two values."""
+    """Return the standard error of the mean of at least two values."""
     centre = _average(values)
     return math.sqrt(math.fsum((value - centre) ** 2 for value in values) / (len(values) - 1) / len(values))
 
 
 def robust_deviation(values: Sequence[float]) -> float:
-    """The standard deviation as the median absolute deviation gives it, which outliers do not move."""
+    """Return the standard deviation as the median absolute deviation gives it, which outliers do not move."""
     middle = median(values)
     return _SIGMA_PER_MAD * median(abs(value - middle) for value in values)
 
@@ -90,7 +91,10 @@ def deviations_among(count: int, risk: float) -> float:
 
 
 def ratio(above: Sequence[float], below: Sequence[float], among: int = 1, risk: float = RISK) -> Estimate:
-    """The ratio of two means of positive values. The intervals of `among` ratios hold together, but for `risk`."""
+    """Return the ratio of two means of positive values.
+
+    The intervals of `among` ratios hold together, but for `risk`.
+    """
     value = _average(above) / _average(below)
     fewer, more = sorted((len(above) - 1, len(below) - 1))
     if not fewer:
@@ -124,13 +128,16 @@ def chance_of_at_least(count: int, trials: int, probability: float) -> float:
 
 
 def chance_if_equal(groups: Sequence[Sequence[float]]) -> float:
-    """Of means this far apart, by an analysis of variance. Some group must have two values."""
+    """Return the chance of means this far apart, by an analysis of variance. Some group must have two values."""
     from scipy.special import fdtrc
 
     count, means = sum(map(len, groups)), [_average(group) for group in groups]
-    centre = _average([value for group in groups for value in group])
-    between = math.fsum(len(group) * (own - centre) ** 2 for group, own in zip(groups, means))
-    within = math.fsum((value - own) ** 2 for group, own in zip(groups, means) for value in group)
+    centre = _average(list(itertools.chain.from_iterable(groups)))
+    between = math.fsum(len(group) * (average - centre) ** 2 for group, average in zip(groups, means))
+    squares = []
+    for group, average in zip(groups, means):
+        squares += [(value - average) ** 2 for value in group]
+    within = math.fsum(squares)
     if not within:
         return float(not between)
     above, below = len(groups) - 1, count - len(groups)
@@ -138,7 +145,7 @@ def chance_if_equal(groups: Sequence[Sequence[float]]) -> float:
 
 
 def pareto_front(points: Sequence[tuple[float, float]]) -> list[int]:
-    """The positions of the (time, energy) points that no other beats in one without losing in the other.
+    """Return the positions of the (time, energy) points that no other beats in one without losing in the other.
 
     They come fastest first. Of equal points, the first stands for all.
     """

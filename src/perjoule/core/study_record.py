@@ -19,7 +19,7 @@ Cell = Union[str, float, bool, None]  # None: unknown
 
 
 def shown(cell: Cell) -> str:
-    """For people: at least three significant digits, and blank where unknown."""
+    """Format a cell for people: at least three significant digits, and blank where unknown."""
     if isinstance(cell, bool):
         return "yes" if cell else "no"
     if isinstance(cell, float):

@@ -53,7 +53,10 @@ class CsvTable(NamedTuple):
 
 
 def find_table(path: Path, starts_table: Callable[[list[str]], bool]) -> CsvTable | None:
-    """The first row that `starts_table` also settles the separator. A row behind `#` may be set apart by spaces."""
+    """Find the first row that `starts_table`, and with it the separator.
+
+    A row behind `#` may be set apart by spaces.
+    """
     head = list(itertools.islice(_lines(path), _HEADER_WITHIN_LINES))
     for line, text in head:
         separators = sorted(SEPARATORS, key=lambda s: (s == ",", s))
@@ -77,7 +80,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _row(line: int, text: str, separator: str) -> Row:
-    """Each line alone, so that a stray quote cannot swallow the rows below it."""
+    """Split one line alone, so that a stray quote cannot swallow the rows below it."""
     if separator == " ":
         cells = text.lstrip("#").split()
     elif '"' in text:
@@ -91,12 +94,12 @@ def _row(line: int, text: str, separator: str) -> Row:
 
 
 def is_number(cell: str) -> bool:
-    """Also with a unit or thousands separators, which `number` may yet refuse."""
+    """Whether a cell looks like a number, also with a unit or thousands separators, which `number` may yet refuse."""
     return bool(_LIKE_A_NUMBER.fullmatch(cell))
 
 
 def is_blank(cell: str) -> bool:
-    """Empty, or a word for that, such as `[N/A]`."""
+    """Whether a cell is empty, or holds a word for that, such as `[N/A]`."""
     return bool(_NO_VALUE.fullmatch(cell))
 
 
@@ -140,6 +143,7 @@ class DecimalMarks:
         self._ambiguous: dict[str, tuple[int, str]] = {}
 
     def see(self, cell: str, line: int, column: str) -> None:
+        """Note the decimal mark of one cell."""
         mark = "," if "," in cell else "."
         if mark in cell and mark not in self._certain and is_number(cell):
             if _MAYBE_THOUSANDS.match(cell):
@@ -148,7 +152,10 @@ class DecimalMarks:
                 self._certain.add(mark)
 
     def check(self) -> None:
-        """Where no number tells, a table has decimal commas only if semicolons set its cells apart."""
+        """Refuse a table whose numbers may be fractions or thousands.
+
+        Where no number tells, a table has decimal commas only if semicolons set its cells apart.
+        """
         usual = "," if self._table.separator == ";" and "," in self._ambiguous else "."
         for mark, (line, value) in self._ambiguous.items():
             if mark not in (self._certain or {usual}):
@@ -159,7 +166,7 @@ class DecimalMarks:
 
 
 def number(cell: str, where: str, unit: str = "") -> float | None:
-    """A cell's value, with a decimal point or comma and perhaps `unit`. None where it holds no reading."""
+    """Return a cell's value, with a decimal point or comma and perhaps `unit`. None where it holds no reading."""
     text = cell[: -len(unit)].rstrip() if unit and cell.lower().endswith(unit.lower()) else cell
     if _NUMBER.fullmatch(text):
         value = float(text.replace(",", "."))
@@ -171,7 +178,7 @@ def number(cell: str, where: str, unit: str = "") -> float | None:
 
 
 def escape_formula(text: str) -> str:
-    """One line of text that a spreadsheet will not take for a formula."""
+    """Return one line of text that a spreadsheet will not take for a formula."""
     text = " ".join(text.splitlines())
     if _NUMBER.fullmatch(text):
         return text
@@ -179,14 +186,15 @@ def escape_formula(text: str) -> str:
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """With formulas escaped."""
+    """Return the text of a CSV file, with formulas escaped."""
     text = io.StringIO()
-    escaped = ([escape_formula(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    csv.writer(text, lineterminator="\n").writerows(escaped)
+    writer = csv.writer(text, lineterminator="\n")
+    for row in rows:
+        writer.writerow([escape_formula(cell) if isinstance(cell, str) else cell for cell in row])
     return text.getvalue()
 
 
 def csv_cell(text: str) -> str:
-    """Quoted here because JUBE joins cells without quoting them."""
+    """Return a text as a quoted cell, since JUBE joins cells without quoting them."""
     text = escape_formula(text)
     return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text else text

@@ -9,7 +9,7 @@ from perjoule.core.spec import AnySpec, Spec
 
 
 def resolve_batch(spec: AnySpec, ranks: int) -> AnySpec:
-    """The accumulation and the global batch size follow from each other."""
+    """Fill in the accumulation and the global batch size, which follow from each other."""
     spec = replace(spec, gradient_accumulation=_accumulation(spec, ranks))
     return replace(spec, global_batch_size=spec.samples_per_step(ranks))
 
@@ -40,7 +40,7 @@ MAX_IPUS = 64
 
 
 def even_layers(layers: int, ipus: int) -> tuple[int, ...]:
-    """IPU 0 is left to the embedding and the head where there are others."""
+    """Spread layers evenly over IPUs. IPU 0 is left to the embedding and the head where there are others."""
     if ipus == 1:
         return (layers,)
     share, extra = divmod(layers, ipus - 1)
@@ -48,16 +48,25 @@ def even_layers(layers: int, ipus: int) -> tuple[int, ...]:
 
 
 def layer_ipus(spec: Spec) -> list[int]:
-    return [ipu for ipu, count in enumerate(spec.layers_per_ipu) for _ in range(count)]
+    """Return the IPU of each layer."""
+    ipus = []
+    for ipu, count in enumerate(spec.layers_per_ipu):
+        ipus += [ipu] * count
+    return ipus
 
 
 def pipeline_stages(spec: Spec) -> int:
-    """The forward pass starts on IPU 0. It returns there if the head shares the embedding."""
-    path = [0, *layer_ipus(spec), *[0] * spec.tied_head]
+    """Count the stages of the pipeline.
+
+    The forward pass starts on IPU 0. It returns there if the head shares the embedding.
+    """
+    path = [0, *layer_ipus(spec)]
+    if spec.tied_head:
+        path.append(0)
     return 1 + sum(here != there for here, there in zip(path, path[1:]))
 
 
-def _words(values: tuple[float, ...]) -> str:
+def _spaced(values: tuple[float, ...]) -> str:
     return " ".join(map(str, values))
 
 
@@ -68,23 +77,27 @@ def place_layers(spec: AnySpec, model: str, layers: int, proportion: float = DEF
     usual = (proportion,) * ipus
     placed, proportions = spec.layers_per_ipu or even, spec.matmul_proportion or usual
     if len(placed) != ipus:
-        raise InputError(f"layers_per_ipu has {len(placed)} entries for {ipus} IPUs per replica. Use '{_words(even)}'.")
+        raise InputError(
+            f"layers_per_ipu has {len(placed)} entries for {ipus} IPUs per replica. Use '{_spaced(even)}'."
+        )
     if sum(placed) != layers:
         raise InputError(
-            f"layers_per_ipu adds up to {sum(placed)}, and {model} has {layers} layers. Use '{_words(even)}'."
+            f"layers_per_ipu adds up to {sum(placed)}, and {model} has {layers} layers. Use '{_spaced(even)}'."
         )
     if 0 in placed[1:]:
-        remedy = f"'{_words(even)}'" if 0 not in even[1:] else f"ipus_per_replica {4 if layers > 2 else 1}"
+        fewer = 4 if layers > 2 else 1
+        remedy = f"ipus_per_replica {fewer}" if 0 in even[1:] else f"'{_spaced(even)}'"
         raise InputError(f"layers_per_ipu leaves IPU {placed.index(0, 1)} without work. Use {remedy}.")
     if len(proportions) != ipus or not all(0 < proportion <= 1 for proportion in proportions):
         raise InputError(
-            f"matmul_prop (--matmul-proportion) is '{_words(proportions)}', and needs a value in (0, 1] "
-            f"for each of {ipus} IPUs. Use '{_words(usual)}'."
+            f"matmul_prop (--matmul-proportion) is '{_spaced(proportions)}', and needs a value in (0, 1] "
+            f"for each of {ipus} IPUs. Use '{_spaced(usual)}'."
         )
     return replace(spec, layers_per_ipu=placed, matmul_proportion=proportions)
 
 
 def check_pipeline(spec: Spec, instances: int) -> None:
+    """Refuse the pipelines that PopTorch would refuse late, or run with idle IPUs."""
     stages = pipeline_stages(spec)
     if spec.accumulation < 2 * stages - 1:
         raise InputError(

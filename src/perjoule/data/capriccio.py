@@ -31,7 +31,7 @@ class Lines(NamedTuple):
 
 
 def _line_start(seconds: int) -> bytes:
-    """Milliseconds, as in Zeus's files. Their width is fixed, so lines sort by date."""
+    """Return the start of a line, with its date in milliseconds as in Zeus's files. The fixed width sorts by date."""
     return b'{"date":%13d,' % (1000 * seconds)
 
 
@@ -43,6 +43,7 @@ def refuse_existing(folder: Path) -> None:
 
 
 def sorted_lines(tweets: Iterable[Tweet], source: str) -> Lines:
+    """Return the tweets that are not neutral as JSON lines, by date."""
     lines, labels, neutral = [], set(), 0
     for seconds, text, label in tweets:
         if label == NEUTRAL:
@@ -60,7 +61,7 @@ def sorted_lines(tweets: Iterable[Tweet], source: str) -> Lines:
 
 
 def write_slices(lines: Lines, window: int, folder: Path, progress: Progress) -> list[int]:
-    """Returns each slice's first tweet. Slices of days with no tweets begin where the next does."""
+    """Write the slices, and return each one's first tweet. Slices of days with no tweets begin where the next does."""
     starts, written = _starts(lines.kept, lines.source, window), 0
     order = np.random.default_rng(_SEED).permutation(window).tolist()
     parts = order[: int(window * TRAIN_SHARE)], order[int(window * TRAIN_SHARE) :]

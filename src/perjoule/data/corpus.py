@@ -31,13 +31,16 @@ def exists(prefix: Path) -> bool:
 
 
 def tokenise(documents: Iterable[str], encode: Encode, prefix: Path) -> tuple[int, int]:
-    """Each document ends with GPT-2's end-of-text token. Returns the documents and tokens written."""
+    """Write token files, and return how many documents and tokens.
+
+    Each document ends with GPT-2's end-of-text token.
+    """
     batches = _batches(documents)
     first = next(batches, None)
     if first is None:
         raise InputError("the input holds no text. Give text, or records whose --key holds some.")
     prefix.parent.mkdir(parents=True, exist_ok=True)
-    encoded = (ids for batch in itertools.chain([first], batches) for ids in encode(batch))
+    encoded = itertools.chain.from_iterable(map(encode, itertools.chain([first], batches)))
     return write_tokens(prefix, ([*ids, END_OF_TEXT] for ids in encoded))
 
 
@@ -55,7 +58,7 @@ def _batches(documents: Iterable[str]) -> Iterator[list[str]]:
 
 
 def default_corpus() -> tuple[Path, str]:
-    """The prefix, and the name for the Dataset column."""
+    """Return the prefix of OSCAR, or else of Python's documentation, and the name for the Dataset column."""
     if exists(oscar_prefix()):
         return oscar_prefix(), "OSCAR"
     from pydoc_data.topics import topics

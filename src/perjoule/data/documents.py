@@ -32,7 +32,10 @@ class Skipped:
 def read_documents(
     path: Path, key: str, encoding: str | None, progress: Progress, skipped: Skipped | None = None
 ) -> Iterator[str]:
-    """In JSON lines and Parquet a document is a record's `key`. In text, it is the lines up to the next empty one."""
+    """Yield a file's documents.
+
+    In JSON lines and Parquet a document is a record's `key`. In text, it is the lines up to the next empty one.
+    """
     # Opened again by descriptor, so that xopen goes by the content: browsers unpack a file and keep its suffix.
     with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as raw:
         if raw.peek().startswith(_PARQUET_MAGIC):
@@ -51,7 +54,7 @@ def read_documents(
 
 
 def _is_json_lines(path: Path, first: str) -> bool:
-    """Refuses text that is no prose, whose markup would be trained on."""
+    """Tell JSON lines from prose, and refuse other text, whose markup would be trained on."""
     suffixes = {suffix.lower() for suffix in path.suffixes}
     named_json = bool({".json", ".jsonl", ".ndjson"} & suffixes)
     if first.startswith(_LFS_POINTER):
@@ -79,7 +82,8 @@ def _paragraphs(lines: Iterable[str]) -> Iterator[str]:
 
 def _texts(values: Iterable[tuple[str, Any]], key: str, skipped: Skipped) -> Iterator[str]:
     for where, value in values:
-        parts = [part for part in (value if isinstance(value, list) else [value]) if part is not None]
+        entries = value if isinstance(value, list) else [value]
+        parts = [part for part in entries if part is not None]
         if not all(isinstance(part, str) for part in parts):
             raise InputError(f"{where}: {key!r} is neither a text nor a list of texts. Name another field with --key.")
         text = "\n\n".join(part for part in parts if part.strip())

@@ -30,7 +30,7 @@ class _Bar:
 
 
 def download(url: str, path: Path, remedy: str, progress: Progress | None = None, sha256: str | None = None) -> None:
-    """`path` appears only when it is whole, and has that checksum. One that is there already is not fetched again."""
+    """Download a file, unless it is there already. `path` appears only when it is whole, and has that checksum."""
     import pooch
 
     def stay_on_https(response: Any, **_: Any) -> None:

@@ -134,7 +134,10 @@ def _tweets(path: Path, lines: Iterator[str]) -> Iterator[Tweet]:
 
 
 def _uncut(path: Path, lines: Iterator[str]) -> Iterator[str]:
-    """The original is sorted by label, so a copy that was cut has lost most of one class."""
+    """Pass the lines on, and refuse a file that ends inside a row.
+
+    The original is sorted by label, so a copy that was cut has lost most of one class.
+    """
     for line in lines:
         if not line.endswith("\n") and re.match(r'"\d', line) and line.count('"') % 2:
             raise InputError(f"{path} is truncated: it ends inside a row. Copy or download it again.")
@@ -142,7 +145,7 @@ def _uncut(path: Path, lines: Iterator[str]) -> Iterator[str]:
 
 
 def _first_tweet(path: Path, head: list[str]) -> tuple[int, str]:
-    """The line with the first date, and the separator that sets it apart."""
+    """Find the line with the first date, and the separator that sets it apart."""
     for number, line in enumerate(head):
         for separator in SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator), [])

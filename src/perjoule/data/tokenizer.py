@@ -15,7 +15,7 @@ _REPOSITORY = "openai-community/gpt2"
 
 
 def load_tokenizer(name: str = "gpt2") -> Encode:
-    """`gpt2`, `bytes`, or the path of a tokenizer.json."""
+    """Load `gpt2`, `bytes`, or the tokenizer.json at a path."""
     if name == BYTES:
         return lambda texts: [list(text.encode()) for text in texts]
     from tokenizers import Tokenizer

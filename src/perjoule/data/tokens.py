@@ -24,7 +24,7 @@ MAX_TOKENS = 2**30
 
 
 def pair(prefix: str | Path) -> tuple[Path, Path]:
-    """The index and the data file. The name of either is taken for the prefix."""
+    """Return the index and the data file. The name of either is taken for the prefix."""
     stem = str(prefix)
     if stem.endswith((".idx", ".bin")) and not Path(stem + ".idx").exists():
         stem = stem[:-4]
@@ -32,7 +32,7 @@ def pair(prefix: str | Path) -> tuple[Path, Path]:
 
 
 def open_tokens(prefix: str | Path) -> np.ndarray:
-    """The first MAX_TOKENS tokens of a pair, end to end, as a memory map."""
+    """Return the first MAX_TOKENS tokens of a pair, end to end, as a memory map."""
     index, data = pair(prefix)
     for path in (index, data):
         if not path.is_file():
@@ -41,10 +41,10 @@ def open_tokens(prefix: str | Path) -> np.ndarray:
                 "or make one with `perjoule data text`."
             )
     dtype, count = _read_index(index)
-    expected, found = count * dtype.itemsize, data.stat().st_size
-    if found != expected:
-        fault = "is truncated" if found < expected else "does not belong to its index"
-        raise InputError(f"{data} {fault}: it has {found} bytes, and {index.name} needs {expected}. {_REMAKE}")
+    expected, size = count * dtype.itemsize, data.stat().st_size
+    if size != expected:
+        fault = "is truncated" if size < expected else "does not belong to its index"
+        raise InputError(f"{data} {fault}: it has {size} bytes, and {index.name} needs {expected}. {_REMAKE}")
     if count < 2:
         raise InputError(f"{data} holds {count} tokens, too few to train on. Tokenise more text.")
     return np.memmap(data, dtype=dtype, mode="r", shape=(min(count, MAX_TOKENS),))

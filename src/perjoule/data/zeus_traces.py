@@ -25,10 +25,11 @@ def default_folder() -> Path:
 
 
 def fetch_traces(url: str, folder: Path, gpus: list[str], progress: Progress) -> int:
-    """Returns how many files were not there yet."""
+    """Download the traces of these GPUs, and return how many files were not there yet."""
     import pooch
 
-    names = [name for name in SHA256 if "_power_" not in name or any(name.endswith(f"_{gpu}.csv") for gpu in gpus)]
+    wanted = [f"summary_power_{gpu}.csv" for gpu in gpus]
+    names = [name for name in SHA256 if name in wanted or "_power_" not in name]
     for name in names:
         if (folder / name).exists() and pooch.file_hash(folder / name) != SHA256[name]:
             raise InputError(f"{folder / name} is not the published file. Move it away, or choose another --out.")

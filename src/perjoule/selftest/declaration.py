@@ -104,15 +104,15 @@ def log_file(folder: Path, rank: int) -> Path:
 
 
 def exit_file(folder: Path, rank: int) -> Path:
-    """It holds the exit code of that rank's process, which is negative for a signal."""
+    """Return the file with the exit code of that rank's process, which is negative for a signal."""
     return folder / f"exit.{rank}"
 
 
 def skip_file(folder: Path) -> Path:
-    """It says why the trial was not tried."""
+    """Return the file that says why the trial was not tried."""
     return folder / "skipped.txt"
 
 
 def turn(local: int) -> str:
-    """The window in which only the rank with this number on each node loads its device."""
+    """Name the window in which only the rank with this number on each node loads its device."""
     return f"turn{local}"

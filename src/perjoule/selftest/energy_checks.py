@@ -22,6 +22,7 @@ _SEE_DOCTOR = "Run `perjoule doctor` on that node, and check energy_methods."
 
 
 def own_device(trial: TrialOutcome) -> CheckResult:
+    """Check that no two ranks share a GPU, or on CPUs a core."""
     sharers: dict[tuple[str, str | None], list[dict[str, Any]]] = defaultdict(list)
     for record in trial.records:
         sharers[record["host"], record["device"].get("uuid")].append(record)
@@ -41,7 +42,7 @@ def own_device(trial: TrialOutcome) -> CheckResult:
 
 def _own_cores(ranks: str, hosts: dict[str, list[dict[str, Any]]]) -> CheckResult:
     def load(host: str) -> tuple[int, int]:
-        cores = {core for record in hosts[host] for core in record["cores"]}
+        cores = set().union(*(record["cores"] for record in hosts[host]))
         return sum(record["device"]["threads"] for record in hosts[host]), len(cores)
 
     host = max(hosts, key=lambda host: load(host)[0] / load(host)[1])
@@ -69,23 +70,26 @@ class _Sensor(NamedTuple):
 
 
 def _sensors(trial: TrialOutcome) -> tuple[list[_Sensor], list[str]]:
-    """Those that were read, and what was said of those that could not be."""
-    recordings = [(record, read_summary(trial.folder / record["summary"])) for record in trial.records]
-    sensors = [_Sensor(record, r, channel) for record, r in recordings for channel in r.channels]
-    missing = [f"rank {record['rank']} on {r.host}: {text}" for record, r in recordings for text in r.missing]
-    return [sensor for sensor in sensors if sensor.channel.kind == MEASURED], missing
+    """Return the sensors that were read, and what was said of those that could not be."""
+    sensors, missing = [], []
+    for record in trial.records:
+        recording = read_summary(trial.folder / record["summary"])
+        sensors += [_Sensor(record, recording, channel) for channel in recording.channels if channel.kind == MEASURED]
+        missing += [f"rank {record['rank']} on {recording.host}: {text}" for text in recording.missing]
+    return sensors, missing
 
 
 def readings(trial: TrialOutcome) -> list[str]:
-    """Each sensor's mean watts in each window."""
-    return [
-        f"{sensor} ({sensor.channel.device}, {sensor.channel.facts}): "
-        + ", ".join(f"{name} {sensor.watts(name):.1f} W" for name in sensor.recording.windows)
-        for sensor in _sensors(trial)[0]
-    ]
+    """Return a line for each sensor, with its mean watts in each window."""
+    lines = []
+    for sensor in _sensors(trial)[0]:
+        watts = ", ".join(f"{name} {sensor.watts(name):.1f} W" for name in sensor.recording.windows)
+        lines.append(f"{sensor} ({sensor.channel.device}, {sensor.channel.facts}): {watts}")
+    return lines
 
 
 def own_sensor(trial: TrialOutcome) -> CheckResult:
+    """Check that each rank's sensor rises under that rank's load, and under no other's."""
     sensors, missing = _sensors(trial)
     sensors = [sensor for sensor in sensors if sensor.channel.counted]
     if missing:
@@ -101,32 +105,37 @@ def own_sensor(trial: TrialOutcome) -> CheckResult:
         readers[sensor.identity].add(sensor.record["local"])
     rises = []
     for sensor in of_devices:
-        own = readers[sensor.identity]  # a card with two dies has one sensor for both
-        if len(own) > sensor.channel.covers:
-            return CheckResult(FAILED, f"{sensor} is read by {len(own)} ranks", remedy)
-        others = {record["local"] for record in trial.records if record["host"] == sensor.record["host"]} - own
+        ranks = readers[sensor.identity]  # a card with two dies has one sensor for both
+        if len(ranks) > sensor.channel.covers:
+            return CheckResult(FAILED, f"{sensor} is read by {len(ranks)} ranks", remedy)
+        others = {record["local"] for record in trial.records if record["host"] == sensor.record["host"]} - ranks
         loaded, calm = sensor.watts(turn(sensor.record["local"])), [*map(sensor.watts, [IDLE, *map(turn, others)])]
         if any(map(math.isnan, [loaded, *calm])):
             return CheckResult(FAILED, f"{sensor} gave no readings", _SEE_DOCTOR)
         rises.append(
             (loaded / max(*calm, 1e-9), f"{sensor}: {loaded:.0f} W under its own load, else {max(calm):.0f} W")
         )
-    rise, words = min(rises)
-    return judged(rise >= _DEVICE_RISE, words + f", the least rise of {len(rises)}" * (len(rises) > 1), remedy)
+    rise, measured = min(rises)
+    if len(rises) > 1:
+        measured += f", the least rise of {len(rises)}"
+    return judged(rise >= _DEVICE_RISE, measured, remedy)
 
 
 def _node_sensors(sensors: list[_Sensor]) -> CheckResult:
     rises = []
     for host in {sensor.record["host"] for sensor in sensors}:
-        idle, loaded = (sum(s.watts(name) for s in sensors if s.record["host"] == host) for name in (IDLE, TOGETHER))
+        on_host = [sensor for sensor in sensors if sensor.record["host"] == host]
+        idle = sum(sensor.watts(IDLE) for sensor in on_host)
+        loaded = sum(sensor.watts(TOGETHER) for sensor in on_host)
         if math.isnan(idle + loaded):
             return CheckResult(FAILED, f"a sensor of {host} gave no readings", _SEE_DOCTOR)
         rises.append((loaded / max(idle, 1e-9), f"the sensors of {host}: {loaded:.0f} W under load, else {idle:.0f} W"))
-    rise, words = min(rises)
-    return judged(rise >= _NODE_RISE, words, "They do not follow this job. Use a whole node, or raise duration.")
+    rise, measured = min(rises)
+    return judged(rise >= _NODE_RISE, measured, "They do not follow this job. Use a whole node, or raise duration.")
 
 
 def counter(trial: TrialOutcome) -> CheckResult:
+    """Check that each energy counter agrees with the integral of its power."""
     gaps = []
     for sensor in _sensors(trial)[0]:
         window = sensor.recording.windows[TOGETHER]
@@ -140,11 +149,12 @@ def counter(trial: TrialOutcome) -> CheckResult:
             gaps.append((gap - limit, f"{gap:.1%} apart (limit {limit:.0%}) for {sensor}: {watts}"))
     if not gaps:
         return CheckResult(SKIPPED, "", "no sensor here gives both a counter and a power.")
-    excess, words = max(gaps)
-    return judged(excess <= 0, words, "One of them is wrong. Update the driver, and compare with the node's meter.")
+    excess, measured = max(gaps)
+    return judged(excess <= 0, measured, "One of them is wrong. Update the driver, and compare with the node's meter.")
 
 
 def measured_energy(run: TrialOutcome) -> CheckResult:
+    """Check that a real run gets its energy from its own devices' sensors."""
     energy, devices = run.result["energy"], run.result["settings"]["devices"]
     counted = [sensor for sensor in energy["sensors"] if sensor["counted"]]
     if counted and all(sensor["kind"] != MEASURED for sensor in counted):
@@ -159,7 +169,7 @@ def measured_energy(run: TrialOutcome) -> CheckResult:
 
 
 def collector(trial: TrialOutcome) -> CheckResult:
-    """It passes or fails only beyond the machine's noise."""
+    """Check that the collector costs a step little. It passes or fails only beyond the machine's noise."""
     logs = [math.log(ratio) for ratio in trial.records[0]["ratios"]]
     mean, margin = statistics.fmean(logs), _ERRORS * statistics.stdev(logs) / math.sqrt(len(logs))
     least, cost, most = (math.expm1(mean + side * margin) for side in (-1, 0, 1))

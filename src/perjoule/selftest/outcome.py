@@ -44,6 +44,7 @@ class TrialOutcome(NamedTuple):
 
 
 def read_outcome(trial: SelftestTrial, job: Path) -> TrialOutcome:
+    """Read what a trial left in the job's folder."""
     folder = RunFolder(trial.folder(job))
     outcome = TrialOutcome(trial, folder.path, NOT_RUN, None, [], {})
     if skip_file(folder.path).exists():
@@ -65,7 +66,10 @@ def read_outcome(trial: SelftestTrial, job: Path) -> TrialOutcome:
 
 
 def _with_crash(outcome: TrialOutcome) -> TrialOutcome:
-    """A rank that died without a record is the cause of the others' errors, unless it was ended because of them."""
+    """Name the rank that died without a record, if there is one.
+
+    It is the cause of the others' errors, unless it was ended because of them.
+    """
     recorded = {record["rank"] for record in outcome.records}
     for rank, log in outcome.logs().items():
         path = exit_file(outcome.folder, rank)
@@ -73,8 +77,16 @@ def _with_crash(outcome: TrialOutcome) -> TrialOutcome:
         code = int(text) if text.lstrip("-").isdecimal() else None
         ended = code in (None, -signal.SIGTERM, -signal.SIGKILL)
         if rank not in recorded and not (ended and recorded):
-            how = "never ended" if code is None else f"exit code {code}" if code >= 0 else signal.strsignal(-code)
-            hint = " It hung until trial_limit, or the job was ended or ran out of memory." * ended
-            last = "".join(f" Its last line: {line[:300]}" for line in log.splitlines()[-1:])
-            return outcome._replace(status=CRASHED, reason=f"rank {rank} left no record ({how}).{hint}{last}")
+            reason = f"rank {rank} left no record ({_how_it_ended(code)})."
+            if ended:
+                reason += " It hung until trial_limit, or the job was ended or ran out of memory."
+            if log:
+                reason += f" Its last line: {log.splitlines()[-1][:300]}"
+            return outcome._replace(status=CRASHED, reason=reason)
     return outcome
+
+
+def _how_it_ended(code: int | None) -> str | None:
+    if code is None:
+        return "never ended"
+    return f"exit code {code}" if code >= 0 else signal.strsignal(-code)

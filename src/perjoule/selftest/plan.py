@@ -43,7 +43,10 @@ _AGAIN_AS_USERS_RUN_IT = ("data parallel", "sharding 3", "tensor 2", "pipeline 2
 
 
 def make_plan(spec: SelfTestSpec, ranks: int, data: Path, ipus: int = 0, poprun: Sequence[str] = ()) -> SelftestPlan:
-    """`data` is the folder of text. `ipus` is the partition's size, if the site gives it."""
+    """Return the checks and their trials, in the order in which those run.
+
+    `data` is the folder of text. `ipus` is the partition's size, if the site gives it.
+    """
     ipus = ipus or IPU_PIPELINE
     trials = Trials(spec, ranks, data, ipus, poprun)
     planner = _Planner(spec, ranks, ipus, trials)
@@ -56,7 +59,10 @@ def make_plan(spec: SelfTestSpec, ranks: int, data: Path, ipus: int = 0, poprun:
         planner.losses(workload)
         planner.real_run(workload)
         planner.fast_paths(workload)
-        (planner.ipu_layouts if spec.platform.is_ipu else planner.layouts)(workload)
+        if spec.platform.is_ipu:
+            planner.ipu_layouts(workload)
+        else:
+            planner.layouts(workload)
     for workload in workloads:
         if workload not in trained:
             trains = "training" in workload.spec.groups
@@ -64,9 +70,12 @@ def make_plan(spec: SelfTestSpec, ranks: int, data: Path, ipus: int = 0, poprun:
             planner.skip("losses", f"loss {workload.name}", why + ".")
 
     checks = []
-    for group, found in planner.checks.items():
-        checks += found if group in (spec.checks or GROUPS) else [Check(group, None, why_not="it is not in `checks`.")]
-    needed = {name for check in checks for name in check.trials}
+    for group, members in planner.checks.items():
+        if group in (spec.checks or GROUPS):
+            checks += members
+        else:
+            checks.append(Check(group, None, why_not="it is not in `checks`."))
+    needed = set().union(*(check.trials for check in checks))
     # The sensors need a quiet machine. Then the ranks work alone, and last together, which may hang.
     order = {SENSORS: 0, TRAINING: 1, COLLECTOR: 2}
     ordered = sorted(trials.made.values(), key=lambda t: (t.kind == TRAINING and t.ranks > 1, order[t.kind]))
@@ -122,8 +131,10 @@ class _Planner:
     def losses(self, workload: Workload[Any]) -> None:
         brief = self._trials.brief
         # IPUs have one implementation, so their reference is the host's.
-        host: dict[str, Any] = {"device": CPU.name, "system": None, "energy_methods": ()}
-        reference = brief(workload, "reference", implementation="reference", **host if self._platform.is_ipu else {})
+        place: dict[str, Any] = {}
+        if self._platform.is_ipu:
+            place = {"device": CPU.name, "system": None, "energy_methods": ()}
+        reference = brief(workload, "reference", implementation="reference", **place)
         tried = {"tuned fp32": self._single(workload)}
         if self._on_gpus:
             tried["16-bit"] = brief(workload, "16-bit", 1, **_AS_USERS_RUN_IT)
@@ -137,9 +148,8 @@ class _Planner:
         # A classifier's loss need not fall within a few steps.
         self._check("runs", f"run {workload.name}", "real_run", usual, learns=workload.unit == "tokens")
         if workload.memory(workload.spec.from_dict(usual.spec), 1):
-            self._check(
-                "memory", name, "memory", usual, *[] if self._platform.accelerator else [self._single(workload)]
-            )
+            trials = [usual] if self._platform.accelerator else [usual, self._single(workload)]
+            self._check("memory", name, "memory", *trials)
         else:
             self.skip("memory", name, f"it has no memory model for {self._platform.noun}s.")
 
@@ -161,7 +171,7 @@ class _Planner:
                 self._check("fast_paths", name, "fast_path", *trials, **options)
 
     def _fast_paths(self, workload: Workload[Any]) -> Iterator[tuple[str, bool, dict[str, Any], str]]:
-        """Each one's code, whether it is on by default, the setting that changes that, and why it cannot be tried."""
+        """Yield each one's code, whether it is on by default, the setting that changes that, and why it cannot be tried."""
         no_gpu = "" if self._on_gpus else "it is for GPUs."
         slow = "it is off on CPUs, and slow to try. Set compile_on_cpu=True."
         yield "tuned", True, {"implementation": "reference"}, ""
@@ -174,9 +184,11 @@ class _Planner:
             yield "fp8", False, {"precision": "fp8"}, no_gpu
 
     def layouts(self, workload: Workload[Any]) -> None:
-        layouts = {name: entry for name, entry in _LAYOUTS.items() if all(takes(workload, key) for key in entry[1])}
-        for name, (least, values) in layouts.items():
-            self._layout(workload, name, least, self._single(workload), values)
+        layouts = {}
+        for name, (least, values) in _LAYOUTS.items():
+            if all(takes(workload, key) for key in values):
+                layouts[name] = least, values
+                self._layout(workload, name, least, self._single(workload), values)
         if not self._on_gpus:
             return
         single = self._trials.brief(workload, "16-bit", 1, **_AS_USERS_RUN_IT)
@@ -189,7 +201,7 @@ class _Planner:
     def _layout(
         self, workload: Workload[Any], name: str, least: int, single: SelftestTrial, values: dict[str, Any]
     ) -> None:
-        """On as many ranks as the layout and the rows divide among."""
+        """Check one layout, on as many ranks as it and the rows divide among."""
         per_copy = values.get("tensor_parallel", 1) * values.get("pipeline_parallel", 1)
         fitting = (n for n in range(self._ranks, 1, -1) if n % per_copy == 0 and self._trials.rows % (2 * n) == 0)
         ranks = 1 if least == 1 else next(fitting, 0)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import importlib.util
+import itertools
 import multiprocessing
 import os
 import signal
@@ -34,7 +35,9 @@ Trainer = Callable[[str], int]  # a launcher's main, which reads sys.argv
 
 
 def flags(trial: SelftestTrial) -> list[str]:
-    return [word for flag in to_flags(stored(trial.spec)[1]) for word in flag]
+    """Return the trainer's arguments for a trial."""
+    _, spec = stored(trial.spec)
+    return list(itertools.chain.from_iterable(to_flags(spec)))
 
 
 class Runner:
@@ -45,8 +48,9 @@ class Runner:
         self._prepared: set[str] = set()
 
     def run(self) -> None:
-        own = [trial for trial in self._plan.trials if 0 <= self._rank.index - trial.first < trial.runners]
-        for number, trial in enumerate(own, 1):
+        """Run this rank's part of each trial, until the deadline."""
+        trials = [trial for trial in self._plan.trials if 0 <= self._rank.index - trial.first < trial.runners]
+        for number, trial in enumerate(trials, 1):
             folder, index = trial.folder(self._folder), self._rank.index - trial.first
             folder.mkdir(parents=True, exist_ok=True)
             if trial.spec.get("precision") == "fp8" and not importlib.util.find_spec("torchao"):
@@ -57,14 +61,17 @@ class Runner:
             if time.time() > self._deadline or meet(folder / ".start", rank, until=self._deadline) is None:
                 return
             if self._rank.index == 0:
-                print(f"trial {number} of {len(own)}: {trial.name}", flush=True)
+                print(f"trial {number} of {len(trials)}: {trial.name}", flush=True)
             code = self._supervise(trial, folder, rank)
             write_text(exit_file(folder, index), f"{code}\n")
             if code:
                 (folder / _FAILED).touch()
 
     def _import_for(self, trial: SelftestTrial) -> None:
-        """Beside a GPU only torch itself, since an import that looks for CUDA would spoil it for every fork."""
+        """Import what a trial needs before its process is forked.
+
+        Beside a GPU only torch itself, since an import that looks for CUDA would spoil it for every fork.
+        """
         torch = importlib.import_module("torch")
         if self._spec.platform.accelerator and not self._spec.platform.is_ipu:
             return
@@ -83,8 +90,11 @@ class Runner:
         torch.set_num_threads(threads)
 
     def _supervise(self, trial: SelftestTrial, folder: Path, rank: Rank) -> int | None:
+        """Run one trial in a child process, and return its exit code."""
         deadline = min(self._deadline, time.time() + self._limit_s)
-        process = multiprocessing.get_context("fork").Process(target=self._be, args=(trial, folder, rank, deadline))
+        process = multiprocessing.get_context("fork").Process(
+            target=self._run_child, args=(trial, folder, rank, deadline)
+        )
         gc.freeze()  # or each process would walk, and so copy, all that has been imported
         process.start()
         try:
@@ -98,7 +108,7 @@ class Runner:
                 process.join(GRACE_S)
         return process.exitcode
 
-    def _be(self, trial: SelftestTrial, folder: Path, rank: Rank, deadline: float) -> None:
+    def _run_child(self, trial: SelftestTrial, folder: Path, rank: Rank, deadline: float) -> None:
         log = log_file(folder, rank.index).open("w", buffering=1, encoding="utf-8", errors="replace")
         for descriptor in (1, 2):
             os.dup2(log.fileno(), descriptor)

@@ -39,7 +39,7 @@ class LoadedDevice(NamedTuple):
     deadline: float
 
     def collector(self) -> Collector:
-        """As a benchmark makes it."""
+        """Make a collector as a benchmark does."""
         files = rank_files(self.folder.path / "power.csv", self.rank.index)
         selection = select(self.spec.energy_methods, self.spec.device)
         return Collector(files, selection, self.spec.energy_interval, self.rank, self.backend.device_ids)
@@ -59,7 +59,7 @@ def recorded(
     seconds: float,
     deadline: float,
 ) -> int:
-    """Leaves the rank's record however it ends, and returns the exit code."""
+    """Run `measure` on this rank's device, leave the rank's record however it ends, and return the exit code."""
     record: dict[str, Any] = {"rank": rank.index, "host": rank.host, "local": rank.local, "status": OK, "reason": None}
     try:
         termination.watch_signals(deadline)
@@ -81,7 +81,10 @@ def recorded(
 
 
 def load_in_turn(bench: LoadedDevice, seconds: float) -> dict[str, Any]:
-    """No device is loaded, then each of a node's alone, then all together. The nodes do that side by side."""
+    """Record the sensors with no device loaded, then each of a node's alone, then all together.
+
+    The nodes do that side by side.
+    """
     collector = bench.collector()
 
     def window(name: str, loaded: bool, length: float) -> None:
@@ -113,7 +116,7 @@ def _spend(load: Task | None, seconds: float) -> None:
 
 
 def _steps(task: Task, first: int, count: int) -> float:
-    """Their seconds, with the wait for the device."""
+    """Take some steps, and return their seconds with the wait for the device."""
     start = time.monotonic()
     scalars = [task.step(index) for index in range(first, first + count)]
     if scalars and scalars[-1] is not None:
@@ -122,7 +125,7 @@ def _steps(task: Task, first: int, count: int) -> float:
 
 
 def steps_with_and_without_collector(bench: LoadedDevice, seconds: float) -> dict[str, Any]:
-    """Pairs of blocks of the same steps. Their order alternates, so that a drift of the machine cancels."""
+    """Time pairs of blocks of the same steps. Their order alternates, so that a drift of the machine cancels."""
     task = bench.task
     _steps(task, 0, 2)
     count = max(1, round(_BLOCK * seconds / (_steps(task, 0, 2) / 2)))
@@ -138,5 +141,11 @@ def steps_with_and_without_collector(bench: LoadedDevice, seconds: float) -> dic
             if collecting:
                 collector.discard()
 
-    pairs = [{on: block(on) for on in (bool(pair % 2), not pair % 2)} for pair in range(_PAIRS)]
-    return {"ratios": [pair[True] / pair[False] for pair in pairs]}
+    ratios = []
+    for pair in range(_PAIRS):
+        if pair % 2:
+            collecting_s, plain_s = block(True), block(False)
+        else:
+            plain_s, collecting_s = block(False), block(True)
+        ratios.append(collecting_s / plain_s)
+    return {"ratios": ratios}

@@ -25,9 +25,12 @@ def _loss_gap(one: TrialOutcome, other: TrialOutcome) -> tuple[bool, str]:
 
 
 def same_losses(tried: TrialOutcome, standard: TrialOutcome, whose: str) -> CheckResult:
+    """Check that a run's first losses are those of the `standard`."""
     good, gap = _loss_gap(tried, standard)
     devices = tried.result["settings"]["devices"]
-    ran = tried.result["spec"]["precision"] + f" on {devices} devices" * (devices > 1)
+    ran = tried.result["spec"]["precision"]
+    if devices > 1:
+        ran += f" on {devices} devices"
     remedy = "Do not use this layout here, or try another version of torch."
     if whose == "reference":
         remedy = "Do not trust such runs here. Use another precision, or implementation=reference."
@@ -39,6 +42,7 @@ def _rate(outcome: TrialOutcome) -> float:
 
 
 def real_run(run: TrialOutcome, learns: bool) -> CheckResult:
+    """Check that a run with the benchmark's settings learns."""
     description, first, last = run.result["description"], run.losses[0], run.losses[-1]
     measured = f"{description['title']} in {run.result['spec']['precision']}: {_rate(run):,.0f} {description['unit']}/s"
     remedy = "The model does not learn. In fp16, lower loss_scaling; otherwise please report it."
@@ -46,7 +50,7 @@ def real_run(run: TrialOutcome, learns: bool) -> CheckResult:
 
 
 def _memory(outcome: TrialOutcome) -> tuple[float, float]:
-    """Predicted and measured."""
+    """Return a run's peak memory as predicted and as measured."""
     workload, spec = stored(outcome.result["spec"])
     memory = workload.memory(spec, 1)
     assert memory
@@ -54,11 +58,14 @@ def _memory(outcome: TrialOutcome) -> tuple[float, float]:
 
 
 def memory(run: TrialOutcome, smaller: TrialOutcome | None = None) -> CheckResult:
-    """On a CPU, Python and torch outweigh a tiny model, and differ by build. A `smaller` run measures their part."""
+    """Check the memory model against a run.
+
+    On a CPU, Python and torch outweigh a tiny model, and differ by build. A `smaller` run measures their part.
+    """
     (predicted, measured), allowance = _memory(run), ""
     if smaller:
-        expected, found = _memory(smaller)
-        predicted, allowance = predicted + found - expected, f", with {(found - expected) / GIB:+.2f} for this runtime"
+        expected, peak = _memory(smaller)
+        predicted, allowance = predicted + peak - expected, f", with {(peak - expected) / GIB:+.2f} for this runtime"
     error = predicted / measured - 1
     return judged(
         abs(error) <= _MEMORY_ERROR,
@@ -69,7 +76,7 @@ def memory(run: TrialOutcome, smaller: TrialOutcome | None = None) -> CheckResul
 
 
 def too_large(failed: TrialOutcome) -> str | None:
-    """Running out of memory is no fault where the memory model expects it."""
+    """Say so if a trial ran out of memory where the memory model expects it, which is no fault."""
     if failed.status != OOM or not failed.result:
         return None
     workload, spec = stored(failed.result["spec"])
@@ -92,7 +99,10 @@ def cannot_compare(on: TrialOutcome, off: TrialOutcome) -> bool:
 
 
 def fast_path(*trials: TrialOutcome, code: str, by_default: bool, setting: str) -> CheckResult:
-    """Pairs of trials with and without it, of which the first gives the gain. `setting` changes the default."""
+    """Check that a fast path leaves the losses alone, and give its gain.
+
+    The trials are pairs with and without it, of which the first gives the gain. `setting` changes the default.
+    """
     pairs = list(zip(trials[::2], trials[1::2], strict=True))
     for on, _ in pairs:
         if lost := on.result["fast_paths_lost"].get(code):

@@ -24,11 +24,15 @@ _DEEP_RATE = 0.0005  # a decoder that keeps all its layers is unstable at that r
 
 
 def takes(workload: Workload[Any], name: str) -> bool:
+    """Whether the workload has this parameter."""
     return any(parameter.name == name for parameter in workload.spec.parameters())
 
 
 class Trials:
-    """A trial is made once, however many checks ask for it. Making one raises what its workload says of it."""
+    """Makes the trials.
+
+    A trial is made once, however many checks ask for it. Making one raises what its workload says of it.
+    """
 
     def __init__(self, spec: SelfTestSpec, ranks: int, data: Path, ipus: int, poprun: Sequence[str]) -> None:
         self._spec, self._platform, self._data, self._ipus, self._poprun = spec, spec.platform, data, ipus, poprun
@@ -39,7 +43,7 @@ class Trials:
         self.rows = 4 * math.lcm(ranks, 4 if ranks >= 4 or spec.platform.accelerator else min(ranks, 2))
 
     def brief(self, workload: Workload[Any], name: str, ranks: int = 1, **values: Any) -> SelftestTrial:
-        """All of these train the same tiny model on the same rows."""
+        """Make a trial of a few steps. All of these train the same tiny model on the same rows."""
         shape = {**_BRIEF, "global_batch_size": self.rows}
         if workload.unit == "tokens" and not takes(workload, "nlayers"):
             shape["learning_rate"] = _DEEP_RATE
@@ -48,7 +52,7 @@ class Trials:
         return self._trial(workload, name, True, shape, values, ranks)
 
     def timed(self, workload: Workload[Any], name: str, **values: Any) -> SelftestTrial:
-        """With the settings that a benchmark has, and at its size unless the self-test is tiny."""
+        """Make a trial with the settings that a benchmark has, and at its size unless the self-test is tiny."""
         tiny = self._spec.size == "tiny"
         shape: dict[str, Any] = {"duration": self._spec.duration, "warmup_steps": 3, "gradient_accumulation": 2}
         if not self._platform.accelerator:
@@ -67,16 +71,12 @@ class Trials:
     def _trial(
         self, workload: Workload[Any], name: str, tiny: bool, shape: dict[str, Any], values: dict[str, Any], ranks: int
     ) -> SelftestTrial:
-        """The workload gets those of the settings that it has parameters for."""
+        """Make a trial. The workload gets those of the settings that it has parameters for."""
         sized, given = size_parameter(workload), ("device", "system", "energy_methods", "energy_interval", "seed")
-        settings = {
-            **{key: getattr(self._spec, key) for key in given},
-            **_ALL_ALIKE,
-            **shape,
-            **({sized.name: "tiny"} if sized and tiny and "tiny" in workload.sizes else {}),
-            **workload.trial_settings(self._platform, tiny),
-            **values,
-        }
+        settings = {key: getattr(self._spec, key) for key in given} | _ALL_ALIKE | shape
+        if sized and tiny and "tiny" in workload.sizes:
+            settings[sized.name] = "tiny"
+        settings |= workload.trial_settings(self._platform, tiny) | values
         spec = workload.spec(**{key: value for key, value in settings.items() if takes(workload, key)})
         spec = workload.stage(workload.resolve(spec, ranks), self._data, False, self._data).spec
         name = "-".join(f"{workload.name} {name}".replace(":", " ").split())

@@ -51,7 +51,7 @@ NAMES = list(dict.fromkeys([*SHIPPED, *WORKLOADS]))
 
 
 def find_benchmark(name: str, folder: Path | None = None) -> Benchmark:
-    """`folder` may hold the module of a name such as `module:Class`."""
+    """Return the benchmark of a name. `folder` may hold the module of a name such as `module:Class`."""
     if name in SHIPPED:
         return SHIPPED[name]
     if name not in NAMES and ":" not in name:
@@ -63,7 +63,7 @@ def find_benchmark(name: str, folder: Path | None = None) -> Benchmark:
 
 
 def locate(typed: str) -> tuple[Benchmark, Path]:
-    """What a user named, perhaps as `FILE.py:Class`, and the folder in which its module is looked for."""
+    """Return what a user named, perhaps as `FILE.py:Class`, and the folder in which its module is looked for."""
     file, _, attribute = typed.rpartition(":")
     if not file.endswith(".py"):
         return find_benchmark(typed, Path.cwd()), Path.cwd()
@@ -77,17 +77,35 @@ def locate(typed: str) -> tuple[Benchmark, Path]:
 
 
 def own_sources(benchmark: Benchmark) -> list[Path]:
-    """A user's module or package, and those beside it that it has imported. What is installed stays where it is."""
-    modules = {name: getattr(module, "__dict__", {}) for name, module in list(sys.modules.items()) if "." not in name}
-    places = {name: [*found.get("__path__", ()), found.get("__file__")][0] for name, found in modules.items()}
-    sources = {name: Path(place) for name, place in places.items() if place and name not in ("perjoule", "__main__")}
-    own = ":" in benchmark.workload and sources.get(re.split("[.:]", benchmark.workload)[0])
-    if not own or own.parent.name in ("site-packages", "dist-packages"):
+    """Return a user's module or package, and those beside it that it has imported.
+
+    What is installed stays where it is.
+    """
+    if ":" not in benchmark.workload:
         return []
-    return [path for path in sources.values() if path.parent == own.parent]
+    sources = _imported_sources()
+    source = sources.get(re.split("[.:]", benchmark.workload)[0])
+    if not source or source.parent.name in ("site-packages", "dist-packages"):
+        return []
+    return [path for path in sources.values() if path.parent == source.parent]
+
+
+def _imported_sources() -> dict[str, Path]:
+    """Return the file or folder of each top-level module that has been imported, apart from perjoule's."""
+    sources = {}
+    for name, module in list(sys.modules.items()):
+        if "." in name or name in ("perjoule", "__main__"):
+            continue
+        attributes = getattr(module, "__dict__", {})
+        place = next(iter(attributes.get("__path__", ())), attributes.get("__file__"))
+        if place:
+            sources[name] = Path(place)
+    return sources
 
 
 def size_parameter(workload: Workload[Any]) -> Parameter | None:
-    """The one that a size's tag sets."""
-    fits = (p for p in workload.spec.parameters() if workload.sizes and set(workload.sizes) <= set(p.choices or ()))
-    return next(fits, None)
+    """Return the parameter that a size's tag sets."""
+    for p in workload.spec.parameters():
+        if workload.sizes and set(workload.sizes) <= set(p.choices or ()):
+            return p
+    return None

@@ -38,6 +38,7 @@ class Inspection(NamedTuple):
 
 
 def examine(site: str | None, try_power_limit: bool = False) -> Iterator[Inspection]:
+    """Yield what was found of each thing that a run needs."""
     slurm = machine.slurm_is_configured()
     path = site_file(site or ("slurm" if slurm else "local"), suite_root())
     chosen = load_site(path)  # first: a wrong file is bad input, and so is a wrong variable
@@ -87,17 +88,15 @@ def _site(path: Path, site: Site) -> Inspection:
     image = site.image
     if image not in ("", BUILT) and not Path(image).exists():
         return Inspection("Site", False, f"{path}: its image {image} is missing", "Build it with `--tag container`.")
-    by_sudo = any(
-        Path(words[0]).name == "sudo" for words in (site.power_limit_command, site.node_power_command) if words
-    )
-    if by_sudo and image not in ("", BUILT):
+    programs = [Path(argv[0]).name for argv in (site.power_limit_command, site.node_power_command) if argv]
+    if "sudo" in programs and image not in ("", BUILT):
         advice = "Use modules in place of the image, or a command that asks a service on the host."
         return Inspection("Site", False, f"{path}: its commands run in the image, where sudo cannot work", advice)
     return Inspection("Site", True, str(path), " ".join(site.notes))
 
 
 def _devices() -> Iterator[Inspection]:
-    """Asked in another process, so that the command line stays free of torch."""
+    """Inspect torch and its devices, in another process, so that the command line stays free of torch."""
     answer = subprocess.run([sys.executable, "-m", "perjoule.train.probe"], capture_output=True, text=True)
     if answer.returncode:
         why = answer.stderr.strip().rpartition("\n")[2]
@@ -121,7 +120,7 @@ def _devices() -> Iterator[Inspection]:
 
 
 def _sensors(site: Site) -> Iterator[Inspection]:
-    """Through the collector, which outlasts a sensor that blocks."""
+    """Inspect the sensors through the collector, which outlasts one that blocks."""
     selection = select(())
     if site.node_power_command:
         selection.roles[f"command:{shlex.join(site.node_power_command)}"] = selection.roles.pop("command")
@@ -146,7 +145,7 @@ def _sensors(site: Site) -> Iterator[Inspection]:
 
 
 def _power_limit(command: list[str], try_out: bool) -> Inspection:
-    """Nothing is written to a GPU unless that was asked for."""
+    """Inspect whether runs can set a power limit. Nothing is written to a GPU unless that was asked for."""
     subject, gpu = "Power limit", own_gpu(None, 0)
     if not gpu:
         return Inspection(subject, False, "no GPU here", "Run doctor on a compute node, with srun.")

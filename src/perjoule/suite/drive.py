@@ -42,7 +42,7 @@ def is_run(path: Path) -> bool:
 
 
 def find_run(path: Path) -> Path:
-    """A run's own folder, or JUBE's output folder for its latest run."""
+    """Return the run in a folder: the run's own, or JUBE's output folder for its latest run."""
     runs = [path] if is_run(path) else sorted(filter(is_run, path.glob("[0-9]*")))
     if not runs:
         raise InputError(f"{path} holds no perjoule run. Give a folder such as llm_benchmark_nvidia_run/000000.")
@@ -50,7 +50,10 @@ def find_run(path: Path) -> Path:
 
 
 class RunDriver:
-    """Whoever changes a run holds its lock meanwhile, so any number of drivers may watch one run."""
+    """Takes one run from its start to its table.
+
+    Whoever changes a run holds its lock meanwhile, so any number of drivers may watch one run.
+    """
 
     def __init__(self, jube: Jube, progress: JobProgress | None = None) -> None:
         self._jube, self._progress = jube, progress
@@ -74,7 +77,9 @@ class RunDriver:
                 Path(scratch, "perjoule_bridge.py").symlink_to(suite / "jube" / "perjoule_bridge.py")
                 arguments = ["run", str(Path(scratch, benchmark.script)), "--hide-animation", "--id", str(number)]
                 arguments += ["--outpath", str(out), "--include-path", str(suite / "jube")]
-                return self._call([*arguments, *(["--tag", *tags] if tags else [])], {**env, "PERJOULE_SPLIT": "1"})
+                if tags:
+                    arguments += ["--tag", *tags]
+                return self._call(arguments, {**env, "PERJOULE_SPLIT": "1"})
         finally:
             if not planned_jobs(self.run):  # nothing was submitted, and the folder would hide the last real run
                 shutil.rmtree(self.run, ignore_errors=True)
@@ -83,6 +88,7 @@ class RunDriver:
                 out.rmdir()  # only if nothing else is there
 
     def resume(self, run: Path) -> None:
+        """Take over a run, and make it fit to go on."""
         self.run = run
         with self._owning():
             if not planned_jobs(run):
@@ -95,7 +101,10 @@ class RunDriver:
                 recovery.repair(jube_run)
 
     def wait(self, wait_minutes: float = WAIT_MINUTES) -> None:
-        """JUBE rewrites its whole state for each job that it visits, so it is called only when it has work."""
+        """Submit what is left, and wait until every job and its later steps have ended.
+
+        JUBE rewrites its whole state for each job that it visits, so it is called only when it has work.
+        """
         assert self.run
         context = Context.load(self.run)
         queue = SubmissionQueue(self.run, context.site.max_queued_jobs, wait_minutes) if context.each_node else None
@@ -149,7 +158,7 @@ class RunDriver:
         return self._call([command, str(jube_run.parent), "--id", str(int(jube_run.name)), *options])
 
     def _call(self, arguments: Sequence[str], env: dict[str, str] | None = None) -> str:
-        """JUBE's standard output."""
+        """Call JUBE, and return its standard output."""
         assert self.run
         answer = call_jube(self._jube, arguments, env or {}, self._tell, self._lock)
         if answer.code == 2:
@@ -165,7 +174,7 @@ class RunDriver:
 
     @contextlib.contextmanager
     def _owning(self) -> Iterator[None]:
-        """jube/perjoule_bridge.py takes the same lock for a JUBE that is started without it."""
+        """Hold the run's lock. jube/perjoule_bridge.py takes the same lock for a JUBE that is started without it."""
         assert self.run
         with self._naming_a_full_disk(), (self.run / ".lock").open("a") as lock:
             while not try_lock(lock):
@@ -197,6 +206,7 @@ class RunDriver:
         time.sleep(0.5)
 
     def _tell(self, queued: dict[RunFolder, slurm.State] | None = None, watching: bool = False) -> None:
+        """Report the progress, at a rate that a large run can afford."""
         if not self.run or not self._progress or time.monotonic() < self._next_look:
             return
         if not (planned := planned_jobs(self.run)):
@@ -204,10 +214,7 @@ class RunDriver:
         self._next_look = time.monotonic() + planned * _LOOK_EVERY_S_PER_JOB
         folders = job_folders(self.run)
         active = [folder for folder in folders if not folder.ending.exists() and folder.job.exists()]
-        states = Counter(
-            f"{state.name.lower()} ({state.reason})" if state.name != "RUNNING" else "running"
-            for state in (queued or {}).values()
-        )
+        states = Counter(map(_describe, (queued or {}).values()))
         detail = ", ".join(f"{count} {state}" for state, count in states.items())
         if watching:
             detail = "watching, since another perjoule or JUBE is at work on this run"
@@ -217,8 +224,12 @@ class RunDriver:
         self._progress(sum(folder.ending.exists() for folder in folders), planned, detail)
 
 
+def _describe(state: slurm.State) -> str:
+    return "running" if state.name == "RUNNING" else f"{state.name.lower()} ({state.reason})"
+
+
 def _reserve(out: Path) -> int:
-    """A run number that no concurrent `perjoule run` takes too."""
+    """Return a run number that no concurrent `perjoule run` takes too."""
     out.mkdir(parents=True, exist_ok=True)
     number = max((int(path.name) for path in out.iterdir() if path.name.isdigit()), default=-1)
     while True:

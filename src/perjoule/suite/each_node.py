@@ -27,27 +27,33 @@ class Group(NamedTuple):
 
 
 def groups(hosts: Sequence[str], size: int, unusable: Sequence[str] = ()) -> list[Group]:
-    """Neighbours in the list run together. A node that is out of service takes no other's only place.
+    """Form the groups that run together, of neighbours in the list.
 
-    Pairs run a second round, shifted by one node, so that each node has two partners.
+    A node that is out of service takes no other's only place. Pairs run a second round, shifted by one node, so that
+    each node has two partners.
     """
     aside = set(unusable) if len(hosts) - len(unusable) >= size else set()
     usable = [host for host in hosts if host not in aside]
-    found = _neighbours(usable, size, 1)
+    formed = _neighbours(usable, size, 1)
     if size == 2:
-        taken = {frozenset(group.hosts) for group in found}
+        taken = {frozenset(group.hosts) for group in formed}
         shifted = _neighbours([*usable[1:], usable[0]], size, 2)
-        found += [group for group in shifted if frozenset(group.hosts) not in taken]
+        formed += [group for group in shifted if frozenset(group.hosts) not in taken]
     partners = itertools.cycle(usable)
     for host in filter(aside.__contains__, hosts):  # a resumed run tests it, once it is back
         borrowed = tuple(itertools.islice(partners, size - 1))
-        found.append(Group((host, *borrowed), borrowed))
-    return found
+        formed.append(Group((host, *borrowed), borrowed))
+    return formed
 
 
 def _neighbours(hosts: Sequence[str], size: int, round: int) -> list[Group]:
-    chunks = [tuple(hosts[first : first + size]) for first in range(0, len(hosts), size)]
-    return [Group(chunk + (spare := tuple(hosts[: size - len(chunk)])), spare, round) for chunk in chunks]
+    """Cut a list into groups. The first hosts fill up the last group."""
+    neighbours = []
+    for first in range(0, len(hosts), size):
+        members = tuple(hosts[first : first + size])
+        borrowed = tuple(hosts[: size - len(members)])
+        neighbours.append(Group(members + borrowed, borrowed, round))
+    return neighbours
 
 
 def check_request(run: Path, context: Context) -> None:
@@ -83,7 +89,7 @@ def on_each_node(run: Path, context: Context, settings: list[Planned]) -> list[P
 def _groups_of(
     context: Context, setting: Planned, clusters: Callable[[tuple[str, ...]], Cluster | None]
 ) -> list[tuple[Group, dict[str, Any]]]:
-    """Each group, with its queues and the reasons why the job's options bar any of its nodes."""
+    """Return each group, with its queues and the reasons why the job's options bar any of its nodes."""
     assert context.each_node
     request = slurm.request_of(setting.script, setting.record["submit"])
     cluster, size = clusters(request.clusters), setting.job.count("nodes")
@@ -101,15 +107,19 @@ def _groups_of(
         )
     barred = barred_nodes(hosts, request)
     unusable = [host for host in hosts if host in barred or (cluster and cluster.obstacle(host, queues))]
-    return [
-        (group, {"queues": queues, "barred": [barred[host] for host in group.hosts if host in barred]})
-        for group in groups(hosts, size, unusable)
-    ]
+    described = []
+    for group in groups(hosts, size, unusable):
+        reasons = [barred[host] for host in group.hosts if host in barred]
+        described.append((group, {"queues": queues, "barred": reasons}))
+    return described
 
 
 def checked_hosts(listed: list[str] | None, queues: list[str], cluster: Cluster) -> list[str]:
-    """Some of a list's nodes may be missing from Slurm, and get rows that say so. That all are is a mistake."""
-    known = sorted({queue for node in cluster.nodes.values() for queue in node.queues})
+    """Return the hosts to test: those listed, or else all of the queues'.
+
+    Some of a list's nodes may be missing from Slurm, and get rows that say so. That all are is a mistake.
+    """
+    known = sorted(set().union(*(node.queues for node in cluster.nodes.values())))
     for queue in queues:
         if queue not in known:
             problem = f"Slurm has no nodes in a queue {queue!r}" if queue else "Slurm has no default queue"

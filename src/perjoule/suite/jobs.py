@@ -52,6 +52,7 @@ class Job:
 
 
 def split_parameter(parameters: dict[str, str], name: str) -> list[str]:
+    """Split a parameter's value as a shell would."""
     try:
         return shlex.split(parameters.get(name, ""))
     except ValueError as error:
@@ -59,19 +60,23 @@ def split_parameter(parameters: dict[str, str], name: str) -> list[str]:
 
 
 def limit_seconds(timelimit: str) -> int:
-    """Slurm's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S. Slurm rounds up to minutes."""
-    match = _TIME.fullmatch(timelimit)
-    parts = [int(part) for part in match.groups()[1:] if part is not None] if match else []
-    units = (3600, 60, 1) if match and (match[1] or len(parts) == 3) else (60, 1)
-    seconds = sum(part * unit for part, unit in zip(parts, units, strict=False))
-    seconds += 86400 * int(match[1] or 0) if match else 0
+    """Return a time limit in seconds, rounded up to minutes as Slurm does.
+
+    Slurm's forms are M, M:S, H:M:S, D-H, D-H:M and D-H:M:S.
+    """
+    seconds = 0
+    if match := _TIME.fullmatch(timelimit):
+        days, *rest = match.groups()
+        parts = [int(part) for part in rest if part is not None]
+        units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+        seconds = 86400 * int(days or 0) + sum(part * unit for part, unit in zip(parts, units, strict=False))
     if not seconds:
         raise InputError(f"timelimit is {timelimit!r}. Give a time above 0, as in 00:30:00.")
     return -(-seconds // 60) * 60
 
 
 def read_job(context: Context, parameters: dict[str, str]) -> Job:
-    """With its resources checked. Its specification is neither resolved nor staged yet."""
+    """Return a workpackage's job, with its resources checked. Its specification is neither resolved nor staged yet."""
     _check_text(parameters)
     limit_seconds(parameters["timelimit"])
     spec, compile_only = _spec(context, parameters)
@@ -96,11 +101,12 @@ def read_job(context: Context, parameters: dict[str, str]) -> Job:
             f"{parameters['gpus_per_node']}. Set only gpus_per_node: a job has one task per GPU."
         )
     image = parameters["singularity_file"] and Path(context.folder, Path(parameters["singularity_file"]).expanduser())
-    notes = (_REHEARSAL,) * context.rehearses(parameters)
+    notes = (_REHEARSAL,) if context.rehearses(parameters) else ()
     return Job(parameters, spec, ranks, image or None, compile_only, notes=notes)
 
 
 def resolved(context: Context, job: Job) -> Job:
+    """Return the job with its specification checked and filled in, and with its memory warnings."""
     spec, notes = job.spec, job.notes
     if not context.platform.is_ipu:
         if "ipus_per_replica" in job.parameters:
@@ -114,13 +120,13 @@ def resolved(context: Context, job: Job) -> Job:
 
 
 def staged(context: Context, job: Job) -> Job:
-    """Its data and its model are found, fetched and checked now, since compute nodes are offline."""
+    """Return the job with its data and its model found, fetched and checked, since compute nodes are offline."""
     named = job.parameters.get("datadir")
     if named and context.synthetic:
         raise InputError("the tag synthetic conflicts with datadir. Drop one.")
     datadir = Path(context.folder, Path(named).expanduser()) if named else None
-    found = context.workload.stage(job.spec, datadir, context.synthetic, Path(context.folder))
-    return replace(job, spec=found.spec, dataset=found.dataset, notes=(*job.notes, *found.notes))
+    inputs = context.workload.stage(job.spec, datadir, context.synthetic, Path(context.folder))
+    return replace(job, spec=inputs.spec, dataset=inputs.dataset, notes=(*job.notes, *inputs.notes))
 
 
 def _check_text(parameters: dict[str, str]) -> None:
@@ -136,6 +142,7 @@ def _check_text(parameters: dict[str, str]) -> None:
 
 
 def _flag(context: Context, parameters: dict[str, str], p: Parameter) -> list[str]:
+    """Return the trainer's flag and values for one parameter, or nothing if it is not set."""
     value = parameters.get(p.jube, "")
     if not value or (value == "0" and p.default is None and (p.least == 1 or p.above == 0)):
         return []  # a script says 0 for a number that is not set
@@ -147,12 +154,15 @@ def _flag(context: Context, parameters: dict[str, str], p: Parameter) -> list[st
 
 
 def _spec(context: Context, parameters: dict[str, str]) -> tuple[Spec, bool]:
+    """Parse the job's parameters as the trainer would. Returns the specification, and whether it only compiles."""
     workload = context.workload
     declared = workload.spec.parameters()
     parser = Parser(prog=" ".join(find_benchmark(context.benchmark).launcher), allow_abbrev=False, add_help=False)
     add_flags(parser, workload.spec)
     parser.add_argument("--compile-only", action="store_true")
-    flags = [word for p in declared for word in _flag(context, parameters, p)]
+    flags = []
+    for p in declared:
+        flags += _flag(context, parameters, p)
     named = parser.parse_args([*flags, "--device", context.device, f"--system={context.system}"])
     arguments = parser.parse_args(split_parameter(parameters, "args_exec"), copy.copy(named))
     fixed = ["device", "system", *(p.name for p in declared if p.staged)]

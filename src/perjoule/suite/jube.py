@@ -40,7 +40,7 @@ class Jube(NamedTuple):
 
 
 def _examine(path: Path) -> Jube | None:
-    """None unless it runs and is recent enough."""
+    """Return the JUBE at a path, or None unless it runs and is recent enough."""
     try:
         answer = subprocess.run([path, "--version"], capture_output=True, text=True, timeout=60)
     except (OSError, subprocess.TimeoutExpired):
@@ -51,20 +51,22 @@ def _examine(path: Path) -> Jube | None:
 
 
 def _own_place() -> Path:
-    """In a virtual environment that is its own `bin`, so that plain `jube` works there too."""
+    """Return where a fetched JUBE goes: into a virtual environment itself, so that plain `jube` works there too."""
     in_venv = sys.prefix != sys.base_prefix and os.access(Path(sys.prefix, "bin"), os.W_OK)
     return Path(sys.prefix) if in_venv else cache_dir() / "jube"
 
 
 def find_jube() -> Jube | None:
+    """Return the JUBE on PATH, or else one that was fetched before."""
     on_path = shutil.which("jube")
     return (on_path and _examine(Path(on_path).absolute())) or _examine(_own_place() / "bin" / "jube")
 
 
 def require_jube() -> Jube:
-    found = find_jube()
-    if found:
-        return found
+    """Return a usable JUBE, and fetch one if there is none."""
+    jube = find_jube()
+    if jube:
+        return jube
     place = _own_place()
     launcher = place / "bin" / "jube"
     if launcher.exists() and "perjoule" not in launcher.read_text(errors="replace"):
@@ -72,16 +74,16 @@ def require_jube() -> Jube:
     with tempfile.TemporaryDirectory() as scratch:
         log.info(f"no usable JUBE on PATH; fetching it once into {place}")
         unpacked = from_debian(Path(scratch))
-        found = install(unpacked, place) if unpacked else None
-        if found:
-            log.info(f"using JUBE {found.version} from this system's package")
-            return found
+        jube = install(unpacked, place) if unpacked else None
+        if jube:
+            log.info(f"using JUBE {jube.version} from this system's package")
+            return jube
         log.info(f"downloading JUBE {RELEASE} from {RELEASE_URL}")
-        found = install(from_release(RELEASE_URL, RELEASE_SHA256, Path(scratch)), place)
-    if not found or found.version != RELEASE:
+        jube = install(from_release(RELEASE_URL, RELEASE_SHA256, Path(scratch)), place)
+    if not jube or jube.version != RELEASE:
         launcher.unlink(missing_ok=True)
         raise InputError(f"the download did not give a working JUBE {RELEASE}. {_REMEDY}")
-    return found
+    return jube
 
 
 def from_debian(scratch: Path, apt_options: Sequence[str] = ()) -> Path | None:
@@ -106,7 +108,7 @@ def from_debian(scratch: Path, apt_options: Sequence[str] = ()) -> Path | None:
 
 
 def from_release(url: str, sha256: str, scratch: Path) -> Path:
-    """Only the regular files of the Python package are taken from the archive."""
+    """Download a release, and return its Python package. Only that package's regular files are unpacked."""
     archive = scratch / "jube.tar.gz"
     download(url, archive, _REMEDY, sha256=sha256)
     try:
@@ -127,7 +129,7 @@ def from_release(url: str, sha256: str, scratch: Path) -> Path:
 
 
 def install(package: Path, place: Path) -> Jube | None:
-    """JUBE runs on this interpreter, which has the YAML library that it needs."""
+    """Install JUBE's package with a launcher. It runs on this interpreter, which has the YAML library that it needs."""
     library = place / "share" / "perjoule-jube"
     shutil.copytree(package, library / package.name, dirs_exist_ok=True)
     start = (
@@ -150,7 +152,10 @@ class Answer(NamedTuple):
 def call_jube(
     jube: Jube, arguments: Sequence[str], env: dict[str, str], waiting: Callable[[], None], lock: IO[str] | None
 ) -> Answer:
-    """JUBE inherits the `lock`, and so keeps it if this process is killed."""
+    """Run one JUBE command, as a process that Ctrl-C ends together with the job that it runs in place.
+
+    JUBE inherits the `lock`, and so keeps it if this process is killed.
+    """
     with ThreadPoolExecutor(2) as readers:
         process = subprocess.Popen(
             [jube.path, "--force", *arguments],
@@ -178,7 +183,10 @@ def call_jube(
 
 
 def _pass_on(messages: IO[str]) -> str:
-    """Returns all from the first traceback on. On a full disk JUBE prints one for each line that it cannot log."""
+    """Print JUBE's messages, and return all from the first traceback on.
+
+    On a full disk JUBE prints one for each line that it cannot log.
+    """
     for line in messages:
         if line.startswith(("Traceback (", "--- Logging error")):
             return line + messages.read()

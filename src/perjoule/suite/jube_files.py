@@ -50,41 +50,43 @@ def read_configuration(run: Path) -> Configuration:
 
 
 def exported_parameters(run: Path) -> list[str]:
-    """Those that JUBE puts into the environment of a step."""
+    """Return the parameters that JUBE puts into the environment of a step."""
     parameters = ElementTree.parse(run / CONFIGURATION).getroot().iter("parameter")
     return [node.attrib["name"] for node in parameters if node.get("export", "").lower() == "true"]
 
 
 def _default_values(parameter: ElementTree.Element) -> int:
-    """At least so many. What a script computes shows only when JUBE has resolved it."""
+    """Return how many values a parameter has at least. What a script computes shows only when JUBE has resolved it."""
     text = parameter.text or ""
     lists = [text] if parameter.get("mode", "text") == "text" else re.findall(r"\$suite\.sweep\(([^()]*)\)", text)
     return min((values.count(",") + 1 for values in lists), default=1)
 
 
 def stored_workpackages(run: Path) -> dict[int, dict[str, str]]:
-    """Each job's parameters, as JUBE resolved and stored them, by workpackage id."""
+    """Return each job's parameters, as JUBE resolved and stored them, by workpackage id."""
     state = run / FIRST_STATE if (run / FIRST_STATE).exists() else run / STATE
-    return {
-        int(workpackage.attrib["id"]): {
-            node.attrib["name"]: (node.findtext("selection", node.findtext("value")) or "").strip()
-            for node in workpackage.iter("parameter")
-        }
-        for workpackage in ElementTree.parse(state).getroot()
-        if workpackage.find("parents") is None
-    }
+    workpackages = {}
+    for workpackage in ElementTree.parse(state).getroot():
+        if workpackage.find("parents") is not None:
+            continue  # it is a later step of some job
+        parameters = {}
+        for node in workpackage.iter("parameter"):
+            parameters[node.attrib["name"]] = (node.findtext("selection", node.findtext("value")) or "").strip()
+        workpackages[int(workpackage.attrib["id"])] = parameters
+    return workpackages
 
 
 def read_workpackages(run: Path) -> dict[int, dict[str, str]]:
-    """With their dollar signs back; see `text` in jube/perjoule_bridge.py."""
-    return {
-        number: {name: value.replace("\uff04", "$") for name, value in parameters.items()}
-        for number, parameters in stored_workpackages(run).items()
-    }
+    """Return each job's parameters with their dollar signs back; see `text` in jube/perjoule_bridge.py."""
+    workpackages = stored_workpackages(run)
+    for parameters in workpackages.values():
+        for name, value in parameters.items():
+            parameters[name] = value.replace("\uff04", "$")
+    return workpackages
 
 
 def keep_first_state(run: Path) -> None:
-    """A kill or a full disk may leave JUBE's own file cut short. Called while JUBE waits for a step."""
+    """Copy JUBE's state while JUBE waits for a step, since a kill or a full disk may leave its own file cut short."""
     if not (run / FIRST_STATE).exists():
         copy_text(run / STATE, run / FIRST_STATE)
 
@@ -110,7 +112,9 @@ def is_finished(run: Path) -> bool:
     """Whether every job's step, and the step that follows it, is done."""
     workpackages = ElementTree.parse(run / STATE).getroot()
     jobs = {node.attrib["id"] for node in workpackages if node.find("parents") is None}
-    followed = {parent for node in workpackages for parent in node.findtext("parents", "").split(",")}
+    followed = set()
+    for node in workpackages:
+        followed.update(node.findtext("parents", "").split(","))
     return jobs <= followed and len(list(run.glob("[0-9]*_*/done"))) == len(workpackages)
 
 

@@ -16,7 +16,10 @@ _SLURM_CONFIGURATIONS = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", 
 
 
 def slurm_is_configured() -> bool:
-    """Also while its controller is down: a login node must not then start training in place."""
+    """Whether this machine has Slurm, also while its controller is down.
+
+    A login node must not then start training in place.
+    """
     if not shutil.which("sbatch"):
         return False
     if os.environ.get("SLURM_CONF") or os.environ.get("SLURM_CONF_SERVER"):
@@ -31,7 +34,7 @@ def slurm_is_configured() -> bool:
 
 
 def apptainer() -> str | None:
-    """Its program, also under its former name."""
+    """Return Apptainer's program, also under its former name."""
     return shutil.which("apptainer") or shutil.which("singularity")
 
 
@@ -44,11 +47,15 @@ def memory_bytes() -> int:
 
 
 def accelerators(platform: Platform) -> list[str]:
-    """The models of the visible GPUs or IPUs."""
+    """Return the models of the visible GPUs or IPUs."""
     try:
         channels = sensor_class(str(platform.sensor))(Target("", os.getpid(), 0, None)).channels
     except Exception:  # `perjoule doctor` says why
         return []
-    # A card can be several devices, and a Grace module has a second channel, which names no model.
-    devices = [c for c in channels if c.scope == platform.noun.lower() or "model" in (c.facts or {})]
-    return [str((c.facts or {}).get("model")) for c in devices for _ in c.owned or [0]]
+    models = []
+    for channel in channels:
+        facts = channel.facts or {}
+        # A card can be several devices, and a Grace module has a second channel, which names no model.
+        if channel.scope == platform.noun.lower() or "model" in facts:
+            models += [str(facts.get("model"))] * len(channel.owned or [0])
+    return models

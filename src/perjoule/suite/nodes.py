@@ -34,7 +34,7 @@ class Cluster(NamedTuple):
         return [name for name, node in self.nodes.items() if not node.queues.isdisjoint(queues)]
 
     def obstacle(self, name: str, queues: Collection[str]) -> str | None:
-        """Why no job of these queues can start on the node, however long it waits."""
+        """Say why no job of these queues can start on the node, however long it waits."""
         node = self.nodes.get(name)
         if node is None or node.queues.isdisjoint(queues):
             return f"{name} is not in the queue {' or '.join(queues)}"
@@ -48,7 +48,7 @@ class Cluster(NamedTuple):
 
 
 def read_cluster(options: Sequence[str] = ()) -> Cluster | None:
-    """None if sinfo does not answer. It stars the default queue."""
+    """Ask sinfo for the nodes and the default queue, which it stars. None if it does not answer."""
     nodes: dict[str, Node] = {}
     default = ""
     for name, queue, state, reason in slurm.node_fields("%N|%P|%T|%E", options):
@@ -59,7 +59,7 @@ def read_cluster(options: Sequence[str] = ()) -> Cluster | None:
 
 
 def barred_nodes(hosts: Iterable[str], request: slurm.NodeRequest) -> dict[str, str]:
-    """Why the job cannot have each of these nodes that it cannot have."""
+    """Return the hosts that a job's `--exclude` or `--constraint` bars it from, each with the reason."""
     excluded = set(_excluded(request.exclude))
     features = _features(request.clusters) if request.constraint else {}
     barred = {}
@@ -72,14 +72,17 @@ def barred_nodes(hosts: Iterable[str], request: slurm.NodeRequest) -> dict[str, 
 
 
 def _excluded(value: str) -> list[str]:
-    """Slurm takes a value with a slash for the name of a file of hosts."""
+    """Return the hosts of `--exclude`. Slurm takes a value with a slash for the name of a file of hosts."""
     if "/" not in value:
         return expand(value)
     try:
         lines = Path(value).read_text(encoding="utf-8").splitlines()
     except (OSError, UnicodeError):
         raise InputError(f"--exclude names the file {value}, which cannot be read. Give its full path.") from None
-    return [host for line in lines for host in expand(line.partition("#")[0].strip())]
+    hosts = []
+    for line in lines:
+        hosts += expand(line.partition("#")[0].strip())
+    return hosts
 
 
 def _features(clusters: tuple[str, ...]) -> dict[str, set[str]]:
@@ -115,7 +118,7 @@ class NodeSize(NamedTuple):
 
 
 def smallest_share(request: slurm.NodeRequest, gpus: int, gpu_resource: str) -> int | None:
-    """The fewest cores that a fitting node has for each GPU, or in all if the job has none. None if unknown."""
+    """Return the fewest cores that a fitting node has for each GPU, or in all if the job has none. None if unknown."""
     nodes = _node_sizes(request, gpu_resource)
     barred = barred_nodes([node.name for node in nodes], request)
     nodes = [node for node in nodes if node.name not in barred]
@@ -151,12 +154,12 @@ def _node_sizes(request: slurm.NodeRequest, gpu_resource: str) -> list[NodeSize]
 
 
 def _count(gres: str, resource: str) -> int:
-    """How many of a resource, such as `gpu` or `gpu:a100`, are in a text such as `gpu:a100:4(S:0,1),nic:2`."""
+    """Count a resource, such as `gpu` or `gpu:a100`, in a text such as `gpu:a100:4(S:0,1),nic:2`."""
     return sum(map(int, re.findall(rf"(?:^|,){re.escape(resource)}(?::[^:,(]+)*?:(\d+)(?=[(,]|$)", gres)))
 
 
 def _usable_cores(node: NodeSize, clusters: Sequence[str]) -> int:
-    """Without those that are kept for the system, which sinfo does not show."""
+    """Return a node's cores without those that are kept for the system, which sinfo does not show."""
     shown = slurm.ask("scontrol", *clusters, "show", "node", node.name)
     usable = re.search(r"\bCPUEfctv=(\d+)", shown.stdout if shown else "")
     return min(node.cores, int(usable[1]) // node.threads_per_core) if usable else node.cores

@@ -26,12 +26,13 @@ _REFERENCE = re.compile(r"\$\$|\$(\w+)|\$\{(\w+)\}")
 
 
 def on_include_path() -> Path | None:
+    """Return the platform.xml that JUBE would find through JUBE_INCLUDE_PATH."""
     folders = filter(None, os.environ.get("JUBE_INCLUDE_PATH", "").split(":"))
     return next(filter(Path.is_file, (Path(folder, "platform.xml") for folder in folders)), None)
 
 
 def read_platform(path: Path) -> dict[str, Any]:
-    """The values of a `Site`."""
+    """Return the values of a `Site`."""
     values, exported, unused = _parameters(path)
     if Path((values.get("submit") or "sbatch").split()[0]).name in ("qsub", "bsub", "msub", "llsubmit"):
         raise InputError(f"{path} submits with {values['submit']}, and perjoule needs Slurm. Use Slurm's platform.xml.")
@@ -56,7 +57,7 @@ def read_platform(path: Path) -> dict[str, Any]:
 
 
 def _parameters(path: Path) -> tuple[dict[str, str], list[str], dict[str, str]]:
-    """The plain values that are not empty, the names that are exported, and why the others cannot be used."""
+    """Return the plain values that are not empty, the names that are exported, and why the others cannot be used."""
     try:
         root = ElementTree.parse(path).getroot()  # expat stops entities that multiply
     except (ElementTree.ParseError, LookupError, ValueError) as error:

@@ -29,7 +29,7 @@ def disk_is_full(folder: Path) -> bool:
 
 
 def blame_full_disk(folders: Sequence[RunFolder]) -> None:
-    """A job that failed on a full disk may have had no room to say so."""
+    """Mark the jobs that failed without a result, since on a full disk they may have had no room to say so."""
     for folder in folders:
         with contextlib.suppress(OSError):
             if folder.ending.read_text() != "exit 0\n" and not folder.result.exists():
@@ -37,6 +37,7 @@ def blame_full_disk(folders: Sequence[RunFolder]) -> None:
 
 
 def _is_spoiled(folder: RunFolder) -> bool:
+    """Whether a full disk made a job fail."""
     if not folder.ending.exists() or not folder.job.exists():
         return False
     if folder.ending.read_text() == "exit 0\n":  # a warning about some other disk spoils nothing
@@ -90,7 +91,7 @@ def repair(jube_run: Path) -> None:
 
 
 def _is_whole(state: Path) -> bool:
-    """JUBE empties the file before it works out what to write."""
+    """Whether JUBE's state can be read. JUBE empties the file before it works out what to write."""
     try:
         ElementTree.parse(state)
     except (ElementTree.ParseError, FileNotFoundError):

@@ -21,7 +21,10 @@ Parameters = dict[str, str]
 
 
 def with_scaling(context: Context, workpackages: dict[int, Parameters]) -> dict[int, Parameters]:
-    """A script's defaults see one job at a time, and only here is the whole sweep known."""
+    """Return the workpackages with the batches that their `scaling` asks for.
+
+    A script's defaults see one job at a time, and only here is the whole sweep known.
+    """
     series: dict[Any, dict[int, Job]] = defaultdict(dict)
     for number, parameters in workpackages.items():
         kind = parameters.get("scaling", "").lower()
@@ -29,11 +32,15 @@ def with_scaling(context: Context, workpackages: dict[int, Parameters]) -> dict[
             job = read_job(context, parameters)
             asked = [parameters.get(name) for name in _DERIVED[kind] if name in context.settings]
             series[kind, replace(job.spec, **_VARYING), tuple(asked)][number] = resolved(context, job)
-    changed = {number: new for (kind, *_), jobs in series.items() for number, new in _batches(kind, jobs).items()}
-    return {number: {**parameters, **changed.get(number, {})} for number, parameters in workpackages.items()}
+    scaled = dict(workpackages)
+    for (kind, *_), jobs in series.items():
+        for number, batch in _batches(kind, jobs).items():
+            scaled[number] = {**scaled[number], **batch}
+    return scaled
 
 
 def _has_batch(context: Context, kind: str) -> bool:
+    """Whether the workload has a batch to scale. What cannot be scaled as asked is refused."""
     if kind not in _DERIVED:
         raise InputError(f"scaling cannot be {kind!r}. {suggest(kind, _DERIVED)}")
     if "global_batch_size" not in [p.name for p in context.workload.spec.parameters()]:
@@ -47,13 +54,15 @@ def _has_batch(context: Context, kind: str) -> bool:
 
 
 def _batches(kind: str, jobs: dict[int, Job]) -> dict[int, Parameters]:
-    """The smallest job sets the batch. Under strong scaling it is rounded up until every size divides it."""
+    """Return the batch parameters of each job in one series.
+
+    The smallest job sets the batch. Under strong scaling it is rounded up until every size divides it.
+    """
     smallest = min(jobs.values(), key=lambda job: job.spec.devices(job.ranks)).spec
     micro = min(job.spec.batch_size for job in jobs.values())  # a workload may choose it by the size
-    units = {
-        number: replace(job.spec, batch_size=micro, gradient_accumulation=1).samples_per_step(job.ranks)
-        for number, job in jobs.items()
-    }
+    units = {}
+    for number, job in jobs.items():
+        units[number] = replace(job.spec, batch_size=micro, gradient_accumulation=1).samples_per_step(job.ranks)
     common = math.lcm(*units.values())
     fixed = -(-smallest.global_batch_size // common) * common
     changed = {}
@@ -65,7 +74,7 @@ def _batches(kind: str, jobs: dict[int, Job]) -> dict[int, Parameters]:
 
 
 def mixing_note(jobs: list[Job]) -> str | None:
-    """For jobs that differ in size, and keep neither the global batch nor the batch of a device."""
+    """Return a note on jobs that differ in size, and keep neither the global batch nor the batch of a device."""
     sweeps: dict[Any, set[tuple[int, int]]] = defaultdict(set)
     for job in jobs:
         if job.spec.global_batch_size:

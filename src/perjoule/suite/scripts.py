@@ -39,7 +39,10 @@ _NODE_CPUS = 'sinfo --noheader --all --Node --nodes="$SLURM_JOB_NODELIST" --form
 
 
 def scheduler_of(context: Context) -> str:
-    """An image is built where the network is, unless only the compute nodes have its architecture."""
+    """Return `slurm` or `local`.
+
+    An image is built where the network is, unless only the compute nodes have its architecture.
+    """
     if context.builds_image and context.site.architecture == platform.machine():
         return "local"
     return context.site.scheduler
@@ -56,7 +59,10 @@ class Slot(NamedTuple):
 
 
 def job_script(context: Context, job: Job, slot: Slot, command: str, **fields: str) -> str:
-    """`fields` fill the template's. Without them, one process runs the command, with no set-up."""
+    """Return a job's script, with `fields` in the template's.
+
+    Without them, one process runs the command, with no set-up.
+    """
     parameters = job.parameters
     values = {
         "DIRECTIVES": "\n".join([*_directives(context, parameters, slot.name, slot.folder.path), *_placement(slot)]),
@@ -76,6 +82,7 @@ def job_script(context: Context, job: Job, slot: Slot, command: str, **fields: s
 
 
 def _launched_script(context: Context, job: Job, slot: Slot, command: str, setup: list[str]) -> str:
+    """Return the script of a job whose tasks the launcher starts."""
     starter = [] if scheduler_of(context) == "local" else _starter(context, job.parameters)
     launcher = " ".join(filter(None, [job.parameters["measurement"], shlex.join(starter)]))
     lines = "\n".join(filter(None, setup))
@@ -83,6 +90,7 @@ def _launched_script(context: Context, job: Job, slot: Slot, command: str, setup
 
 
 def benchmark_script(context: Context, job: Job, slot: Slot) -> str:
+    """Return the script of a job that runs the workload's launcher."""
     flags = [*to_flags(job.spec), ["--out", str(slot.folder.path)], *_cache_flags(context)]
     if job.compile_only:
         flags.append(["--compile-only"])
@@ -92,6 +100,7 @@ def benchmark_script(context: Context, job: Job, slot: Slot) -> str:
 
 
 def image_script(context: Context, job: Job, slot: Slot) -> str:
+    """Return the script of the job that builds an image."""
     one_task = {"nodes": "1", "tasks": "1", "taskspernode": "1", "timelimit": "02:00:00"}
     job = replace(job, parameters={**job.parameters, **one_task})
     definition = slot.code / "containers" / f"{context.platform.image}.def"
@@ -104,7 +113,10 @@ def image_script(context: Context, job: Job, slot: Slot) -> str:
 
 
 def trial_script(context: Context, job: Job, study: Path) -> str:
-    """What a benchmark's job does, with the flags left to the caller. `study` has its own copy of the code."""
+    """Return a script that does what a benchmark's job does, with the flags left to the caller.
+
+    `study` has its own copy of the code.
+    """
     local, parameters = context.site.scheduler == "local", job.parameters
     setup = _setup(context, job, keep_ranks=local)
     if local:
@@ -116,6 +128,7 @@ def trial_script(context: Context, job: Job, study: Path) -> str:
 
 
 def _directives(context: Context, parameters: dict[str, str], name: str, folder: Path) -> list[str]:
+    """Return the job's #SBATCH lines."""
     # Slurm puts the job's folder before a log's name, and then expands the % signs of both.
     logs = Path(str(folder).replace("%", "%%")) if "%" in str(folder.resolve()) else Path()
     options = {
@@ -145,6 +158,7 @@ def _placement(slot: Slot) -> list[str]:
 
 
 def _starter(context: Context, parameters: dict[str, str]) -> list[str]:
+    """Return the command that starts the tasks, such as srun with its options."""
     starter = split_parameter(parameters, "starter")
     theirs = [
         *split_entries(context.site.launcher_options, "launcher_options"),
@@ -160,7 +174,11 @@ def _starter(context: Context, parameters: dict[str, str]) -> list[str]:
 
 
 def split_entries(entries: list[str], name: str) -> list[str]:
-    return [word for entry in entries for word in split_parameter({name: entry}, name)]
+    """Split each entry of a site's list as a shell would, and return all the arguments. `name` is the list's key."""
+    argv = []
+    for entry in entries:
+        argv += split_parameter({name: entry}, name)
+    return argv
 
 
 def _modules(context: Context) -> list[str]:
@@ -191,6 +209,7 @@ def _environment(context: Context, job: Job, keep_ranks: bool) -> list[str]:
 
 
 def _setup(context: Context, job: Job, keep_ranks: bool = False) -> list[str]:
+    """Return the lines that prepare the job's shell."""
     lines = [*_modules(context), *_environment(context, job, keep_ranks), job.parameters.get("preprocess", "")]
     if not job.image:
         return lines
@@ -207,7 +226,7 @@ def compile_cache() -> Path:
 
 
 def _trainer(context: Context, job: Job, code: Path) -> list[str]:
-    """The command without its flags, a line at a time."""
+    """Return the trainer's command without its flags, a line at a time."""
     site, spec = context.site, job.spec
     lines = [_container(context, job, code.parent)] if job.image else []
     if context.platform.is_ipu and job.ranks > 1:
@@ -225,15 +244,24 @@ def _cache_flags(context: Context) -> list[list[str]]:
 
 
 def _container(context: Context, job: Job, run: Path) -> str:
-    folders = [run, *([compile_cache()] if context.platform.is_ipu else [])]
+    """Return the command that enters the job's image, with all that the job reads bound."""
+    folders = [run]
+    if context.platform.is_ipu:
+        folders.append(compile_cache())
     folders += context.workload.folders(job.spec)
     folders += [Path(m.removeprefix("replay:")).parent for m in job.spec.energy_methods if m.startswith("replay:")]
     for path in folders:
         if re.search("[,:]", str(path)):
             raise InputError(f"Apptainer cannot bind {path}, for its comma or colon. Use another folder.")
-    binds = [word for bind in [*map(str, folders), *context.site.binds] for word in ("--bind", bind)]
+    binds = []
+    for bind in [*map(str, folders), *context.site.binds]:
+        binds += ["--bind", bind]
     options = split_entries(context.site.container_options, "container_options")
-    found = ['"${host_paths[@]}"'] if context.platform.host_paths else []
+    host_binds = ['"${host_paths[@]}"'] if context.platform.host_paths else []
     return " ".join(
-        ["$apptainer exec", *found, shlex.join([*context.platform.container_flags, *binds, *options, str(job.image)])]
+        [
+            "$apptainer exec",
+            *host_binds,
+            shlex.join([*context.platform.container_flags, *binds, *options, str(job.image)]),
+        ]
     )

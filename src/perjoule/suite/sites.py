@@ -64,12 +64,13 @@ class Site:
 
     @property
     def command_variables(self) -> dict[str, str]:
-        """How its commands reach a process."""
+        """The variables through which its commands reach a process."""
         commands = {POWER_LIMIT: self.power_limit_command, NODE_POWER: self.node_power_command}
-        return {variable: shlex.join(words) for variable, words in commands.items() if words}
+        return {variable: shlex.join(argv) for variable, argv in commands.items() if argv}
 
 
 def site_file(name: str, suite: Path) -> Path:
+    """Return the file of a shipped site's name, or the file that was named."""
     shipped = {path.stem: path for path in sorted((suite / "platform" / "sites").glob("*.yaml"))}
     path = Path(name).expanduser()
     if path.is_file() and name not in shipped:
@@ -81,6 +82,7 @@ def site_file(name: str, suite: Path) -> Path:
 
 
 def load_site(path: Path) -> Site:
+    """Read a site file or JUBE's platform.xml."""
     if path.suffix.lower() == ".xml" and path.stat().st_size <= MAX_BYTES:
         return dataclasses.replace(load_site(site_file("slurm", suite_root())), **read_platform(path))
     from perjoule.core.schema import validate
@@ -92,9 +94,9 @@ def load_site(path: Path) -> Site:
     if bool(values.get("prometheus_url")) != bool(values.get("node_power_query")):
         raise InputError(f"{path}: prometheus_url and node_power_query go together. Give both, or neither.")
     # The file may be used from any folder.
-    for words in (value for key, value in values.items() if key.endswith("_command")):
-        if words and "/" in words[0]:
-            words[0] = str(path.parent / os.path.expanduser(words[0]))
+    for argv in (value for key, value in values.items() if key.endswith("_command")):
+        if argv and "/" in argv[0]:
+            argv[0] = str(path.parent / os.path.expanduser(argv[0]))
     if values.get("image", BUILT) not in (BUILT, ""):
         values["image"] = str(path.parent / os.path.expanduser(values["image"]))
     if values.get("image_base") and (base := path.parent / os.path.expanduser(values["image_base"])).exists():

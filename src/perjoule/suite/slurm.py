@@ -51,14 +51,14 @@ class NodeRequest(NamedTuple):
 
 
 def comment(folder: Path) -> str:
-    """By this a job is found again if sbatch does not name it."""
+    """Return the comment by which a job is found again if sbatch does not name it."""
     return "perjoule-" + hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
 
 
 def sbatch(
     command: Sequence[str], folder: RunFolder, exported: Mapping[str, str] | None = None, patient: bool = False
 ) -> str | None:
-    """Notes the job's id, or Slurm's refusal, or leaves the question to `poll`. A job is never submitted twice.
+    """Submit a job once, and note its id or Slurm's refusal, or leave the question to `poll`.
 
     For a `patient` caller a full queue is no refusal: it gets Slurm's words, and may try again.
     """
@@ -96,7 +96,10 @@ def _note(folder: RunFolder, job: str, cluster: str | None) -> None:
 
 
 def cluster_options(folder: RunFolder) -> tuple[str, ...]:
-    """Slurm's commands know a job on another cluster only when told where to look."""
+    """Return the options that name the job's cluster.
+
+    Slurm's commands know a job on another cluster only when told where to look.
+    """
     if folder.cluster.exists():
         return (f"--clusters={folder.cluster.read_text().strip()}",)
     if not folder.unanswered.exists():
@@ -105,8 +108,11 @@ def cluster_options(folder: RunFolder) -> tuple[str, ...]:
 
 
 def request_of(script: str, submit: Sequence[str]) -> NodeRequest:
-    """What sbatch is asked for. Its command line beats its variables, and those beat the script's lines."""
-    directives = [word for line in script.splitlines() if line.startswith("#SBATCH") for word in _split(line)]
+    """Return what sbatch is asked for. Its command line beats its variables, and those beat the script's lines."""
+    directives = []
+    for line in script.splitlines():
+        if line.startswith("#SBATCH"):
+            directives += _split(line)
 
     def value(name: str, letter: str = "") -> str:
         variable = os.environ.get(f"SBATCH_{name.upper()}")
@@ -132,20 +138,20 @@ def _split(directive: str) -> list[str]:
 
 
 def _option(argv: Sequence[str], name: str, letter: str) -> str:
-    """The last value of an option, written as `--name=V`, `--name V`, `-l V` or `-lV`."""
-    found = ""
+    """Return the last value of an option, written as `--name=V`, `--name V`, `-l V` or `-lV`."""
+    value = ""
     for word, following in zip(argv, [*argv[1:], ""], strict=False):
         if word == f"--{name}" or (letter and word == f"-{letter}"):
-            found = following
+            value = following
         elif word.startswith(f"--{name}="):
-            found = word.partition("=")[2]
+            value = word.partition("=")[2]
         elif letter and word.startswith(f"-{letter}"):
-            found = word[2:]
-    return found
+            value = word[2:]
+    return value
 
 
 def _find_again(folder: RunFolder) -> None:
-    """Among the jobs in the queue: one that has started notes its id itself."""
+    """Look in the queue for a job that sbatch did not name. One that has started notes its id itself."""
     # The folder is for sites whose own --comment replaces ours.
     listed = ask(
         "squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%i|%k|%Z", *cluster_options(folder)
@@ -166,6 +172,7 @@ def _find_again(folder: RunFolder) -> None:
 
 
 def ask(*command: str) -> subprocess.CompletedProcess[str] | None:
+    """Run one of Slurm's commands. None if it cannot be started, or does not end."""
     # SQUEUE_PARTITION and its like would hide jobs, which would then count as gone.
     env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SINFO_", "SCANCEL_"))}
     try:
@@ -175,52 +182,54 @@ def ask(*command: str) -> subprocess.CompletedProcess[str] | None:
 
 
 def node_fields(fields: str, clusters: Sequence[str] = ()) -> list[list[str]]:
-    """A row for each node in each queue, in a format of sinfo's such as `%N|%P`. Empty if sinfo does not answer."""
+    """Return a row for each node in each queue, in a format of sinfo's such as `%N|%P`. Empty if it does not answer."""
     listed = ask("sinfo", "--noheader", "--all", "--Node", f"--format={fields}", *clusters)
     if listed is None or listed.returncode:
         return []
     bars = fields.count("|")
-    lines = [line for line in listed.stdout.splitlines() if line.count("|") >= bars]
-    return [[field.strip() for field in line.split("|", bars)] for line in lines]
+    rows = []
+    for line in listed.stdout.splitlines():
+        if line.count("|") >= bars:
+            rows.append([field.strip() for field in line.split("|", bars)])
+    return rows
 
 
 def states(ids: Sequence[str], options: Sequence[str] = ()) -> dict[str, State]:
-    """Empty if Slurm does not answer. A job that it has forgotten is UNKNOWN."""
+    """Return the jobs' states, or nothing if Slurm does not answer. A job that it has forgotten is UNKNOWN."""
     which = f"--jobs={','.join(ids)}"
     listed = ask("squeue", "--noheader", "--all", "--states=all", "--format=%i|%T|%r", which, *options)
     if listed is None or (listed.returncode and "Invalid job id" not in listed.stderr):
         return {}
     rows = [line.split("|", 2) for line in listed.stdout.splitlines() if line.count("|") >= 2]
-    found = {job: State(state, reason) for job, state, reason in rows}
-    gone = [job for job in ids if job not in found]
+    by_id = {job: State(state, reason) for job, state, reason in rows}
+    gone = [job for job in ids if job not in by_id]
     if gone:
         which = f"--jobs={','.join(gone)}"
         past = ask("sacct", "--noheader", "--parsable2", "-X", "--format=JobIDRaw,State", which, *options)
         known = dict(re.findall(r"^(\d+)\|(\w+)", past.stdout if past else "", re.MULTILINE))
-        found.update({job: State(known[job] if known.get(job) in _ENDED else "UNKNOWN") for job in gone})
-    return found
+        by_id.update({job: State(known[job] if known.get(job) in _ENDED else "UNKNOWN") for job in gone})
+    return by_id
 
 
 def queued_jobs(folders: Sequence[RunFolder]) -> dict[tuple[str, ...], dict[str, RunFolder]]:
-    """The jobs that have an id and no marker, by the options that name their cluster."""
+    """Return the jobs that have an id and no marker, by the options that name their cluster."""
     jobs: dict[tuple[str, ...], dict[str, RunFolder]] = defaultdict(dict)
     for folder in folders:
-        if (
-            not folder.ending.exists()
-            and folder.job_id.exists()
-            and (job := folder.job_id.read_text().strip()).isdigit()
-        ):
+        if folder.ending.exists() or not folder.job_id.exists():
+            continue
+        job = folder.job_id.read_text().strip()
+        if job.isdigit():
             jobs[cluster_options(folder)][job] = folder
     return jobs
 
 
 def cancel_pending(folders: Sequence[RunFolder]) -> list[RunFolder]:
-    """Returns those that are now cancelled. A job that has started meanwhile goes on."""
+    """Cancel the jobs that still wait, and return them. A job that has started meanwhile goes on."""
     cancelled = []
     for options, jobs in queued_jobs(folders).items():
         ask("scancel", "--state=PENDING", *options, *jobs)
-        found = states(list(jobs), options)
-        gone = [jobs[job] for job in jobs if job in found and found[job].name in ("CANCELLED", "UNKNOWN")]
+        by_id = states(list(jobs), options)
+        gone = [jobs[job] for job in jobs if job in by_id and by_id[job].name in ("CANCELLED", "UNKNOWN")]
         cancelled += [folder for folder in gone if folder.nodelist.name not in os.listdir(folder.path)]
     return cancelled
 
@@ -236,9 +245,9 @@ def poll(folders: Sequence[RunFolder]) -> dict[RunFolder, State]:
             _find_again(folder)
             waiting[folder] = State("UNANSWERED", "sbatch gave no job id")
     for options, jobs in queued_jobs(folders).items():
-        found = states(list(jobs), options)
+        by_id = states(list(jobs), options)
         for job, folder in jobs.items():
-            waiting[folder] = state = found.get(job, State("UNANSWERED", "squeue failed"))
+            waiting[folder] = state = by_id.get(job, State("UNANSWERED", "squeue failed"))
             # Listing the folder gets past a network file system's memory of a missing name.
             if state.name in _ENDED and folder.ending.name not in os.listdir(folder.path):
                 folder.end(f"slurm {state.name}")

@@ -37,6 +37,7 @@ importlib.import_module("perjoule")
 
 
 def copy_suite(suite: Path, target: Path) -> None:
+    """Copy the suite's folders into a folder that has none of them."""
     taken = [name for name in SUITE_FOLDERS if (target / name).exists()]
     if taken:
         raise InputError(f"{target / taken[0]} exists already. Choose a new folder.")
@@ -45,7 +46,7 @@ def copy_suite(suite: Path, target: Path) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """The copy is writable even where the installation is not."""
+    """Copy a folder's source files. The copy is writable even where the installation is not."""
     target.mkdir(parents=True)
     for path in filter(is_source, list(source.iterdir())):
         if path.is_dir():

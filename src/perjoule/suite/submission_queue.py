@@ -25,6 +25,8 @@ _RESERVED = ("ReqNodeNotAvail", "Reservation")
 
 
 def held_jobs(folders: Sequence[RunFolder]) -> list[RunFolder]:
+    """Return the jobs that are laid out, and neither submitted nor given up."""
+
     def is_held(folder: RunFolder) -> bool:
         return not (folder.ending.exists() or folder.job_id.exists() or folder.unanswered.exists())
 
@@ -32,7 +34,10 @@ def held_jobs(folders: Sequence[RunFolder]) -> list[RunFolder]:
 
 
 class SubmissionQueue:
-    """Its caller holds the run's lock. `limit` is the most jobs to have in the queue, or 0 for as many as it takes."""
+    """Holds a run's jobs back until Slurm takes them.
+
+    Its caller holds the run's lock. `limit` is the most jobs to have in the queue, or 0 for as many as it takes.
+    """
 
     def __init__(self, run: Path, limit: int, wait_minutes: float) -> None:
         self._run, self._limit, self._minutes = run, limit, wait_minutes
@@ -45,22 +50,26 @@ class SubmissionQueue:
         self.submitted = 0  # by the latest call
 
     def feed(self) -> dict[RunFolder, slurm.State]:
-        """Returns the jobs that have yet to end."""
+        """Submit what the queue has room for, and return the jobs that have yet to end."""
         folders = job_folders(self._run)
         waiting = {**slurm.poll(folders), **dict.fromkeys(held_jobs(folders), HELD)}
-        clusters = functools.cache(read_cluster)
-        seen = {
-            f: clusters(self._request(f).clusters)
-            for f, state in waiting.items()
-            if state.name in ("PENDING", HELD.name)
-        }
-        self._give_up({f: why for f, cluster in seen.items() if (why := self._obstacles(f, cluster))}, waiting)
-        idle = {folder for folder, cluster in seen.items() if cluster and self._can_start(folder, cluster, waiting)}
+        read_once = functools.cache(read_cluster)
+        clusters, obstacles = {}, {}
+        for folder, state in waiting.items():
+            if state.name in ("PENDING", HELD.name):
+                clusters[folder] = read_once(self._request(folder).clusters)
+                if why := self._obstacles(folder, clusters[folder]):
+                    obstacles[folder] = why
+        self._give_up(obstacles, waiting)
+        idle = {folder for folder, cluster in clusters.items() if cluster and self._can_start(folder, cluster, waiting)}
         self._submit(waiting, idle)
         return {folder: state for folder, state in waiting.items() if not folder.ending.exists()}
 
     def watch(self) -> dict[RunFolder, slurm.State]:
-        """As `feed`, until the run has stood still for too long. Jobs that wait behind its own are not late."""
+        """Feed the queue, and give up once the run has stood still for too long.
+
+        Jobs that wait behind its own are not late.
+        """
         waiting = self.feed()
         still = {folder: state for folder, state in waiting.items() if state.name in ("PENDING", HELD.name)}
         if len(still) < len(waiting) or len(waiting) != self._left:
@@ -81,7 +90,7 @@ class SubmissionQueue:
         return self._reserved.get(folder) != states
 
     def _submit(self, waiting: dict[RunFolder, slurm.State], idle: set[RunFolder]) -> None:
-        """Jobs that can start go first, and take the places of jobs that wait for busy nodes."""
+        """Submit held jobs. Jobs that can start go first, and take the places of jobs that wait for busy nodes."""
         held = sorted((folder for folder in waiting if waiting[folder] == HELD), key=lambda folder: folder not in idle)
         room = max(0, self._limit - (len(waiting) - len(held))) if self._limit else len(held)
         stuck = [folder for folder, state in waiting.items() if state.name == "PENDING" and folder not in idle]
@@ -107,8 +116,8 @@ class SubmissionQueue:
 
     def _obstacles(self, folder: RunFolder, cluster: Cluster | None) -> str:
         group: dict[str, Any] = self._record(folder)["group"]
-        found = [cluster.obstacle(host, group["queues"]) for host in group["hosts"]] if cluster else []
-        return "; ".join(filter(None, [*group.get("barred", ()), *found]))
+        states = [cluster.obstacle(host, group["queues"]) for host in group["hosts"]] if cluster else []
+        return "; ".join(filter(None, [*group.get("barred", ()), *states]))
 
     def _late(self, folder: RunFolder, state: slurm.State) -> str:
         why = f"Slurm's reason is {state.reason}" if state != HELD else self._complaint or "the queue had no room"

@@ -21,7 +21,10 @@ from perjoule.workloads import stored
 
 
 def submit(work: Path, number: int) -> dict[str, Any]:
-    """Returns the job's record, with its id. JUBE repeats this after an interruption; a job starts once."""
+    """Start a planned job, and return its record with its id.
+
+    JUBE repeats this after an interruption, and a job still starts only once.
+    """
     run = parts.whole_run(work.parents[1])
     if is_private(run / STATE):
         make_state_private(work.parents[1])
@@ -77,7 +80,10 @@ def run_locally(folder: RunFolder, seconds: float | None) -> None:
 
 
 def still_runs(folder: RunFolder) -> bool:
-    """A job may outlive the JUBE that started it. One that was killed outright gets its marker here."""
+    """Whether a local job is still at work.
+
+    A job may outlive the JUBE that started it. One that was killed outright gets its marker here.
+    """
     if folder.ending.exists() or not folder.running.exists():
         return False
     with folder.running.open("a") as running:

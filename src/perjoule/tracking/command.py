@@ -123,7 +123,7 @@ def run_in_job(spec: Any, folder: RunFolder, rank: Rank, deadline: float | None)
             os.environ.update(_variables(folder, rank, job["scheduler"] == "local"))
             os.chdir(spec.directory)
             measure_on(recorder, gpus, WINDOW)
-            code, status, reason = _execute(recorder, spec.words(folder.path), deadline)
+            code, status, reason = _execute(recorder, spec.argv(folder.path), deadline)
         except (RunFailure, OSError) as failure:
             code, (status, reason, _) = 1, status_of(failure)
         recorder.save(status, reason)

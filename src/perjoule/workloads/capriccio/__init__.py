@@ -64,7 +64,10 @@ class Capriccio(Workload[FineTuneSpec]):
         return spec.samples_per_step(ranks)
 
     def figures(self, spec: FineTuneSpec, measured: Measured) -> dict[str, Any]:
-        """A run stops at its target. One that the time limit stopped short of it may yet have reached it."""
+        """Return the accuracies, and what the training took.
+
+        A run stops at its target. One that the time limit stopped short of it may yet have reached it.
+        """
         record, evaluation = measured.record, measured.record["course"]
         accuracies = [epoch["accuracy"] for epoch in evaluation["epochs"] if epoch["accuracy"] is not None]
         reached = evaluation["target_reached"]
@@ -103,7 +106,7 @@ class Capriccio(Workload[FineTuneSpec]):
         return spec
 
     def stage(self, spec: FineTuneSpec, datadir: Path | None, synthetic: bool, folder: Path) -> Staged:
-        """`synthetic_rows` is kept only where the text must be generated."""
+        """Find and check the model and the data. `synthetic_rows` is kept only where the text must be generated."""
         local = Path(folder, Path(spec.model_name_or_path).expanduser())
         if spec.model_name_or_path and local.is_dir():
             spec = replace(spec, model_name_or_path=str(local.resolve()))
@@ -125,8 +128,8 @@ class Capriccio(Workload[FineTuneSpec]):
         folders = (spec.data_dir, hub_cache(spec.model_name_or_path) or model_folder(spec.model_name_or_path))
         saved = Path(spec.output_dir or "")  # a relative one is in the job's folder
         above = [next(path for path in saved.parents if path.exists())] if saved.is_absolute() else []
-        own = {Path(name).parent for name in (spec.train_file, spec.dev_file, spec.test_file) if name}
-        return [*(Path(folder) for folder in folders if folder), *sorted(own), *above]
+        data = {Path(name).parent for name in (spec.train_file, spec.dev_file, spec.test_file) if name}
+        return [*(Path(folder) for folder in folders if folder), *sorted(data), *above]
 
     def environment(self, spec: FineTuneSpec) -> dict[str, str]:
         cache = hub_cache(spec.model_name_or_path)
@@ -134,20 +137,24 @@ class Capriccio(Workload[FineTuneSpec]):
 
     def trial_settings(self, platform: Platform, tiny: bool) -> dict[str, Any]:
         model = "random-bert-tiny" if tiny else "random-bert-base"
-        rows = {"batch_size": 2 if tiny else 4} if platform.is_ipu else {}
-        return {"model_name_or_path": model, "slice_number": 1, "max_eval_samples": 16, **rows}
+        settings = {"model_name_or_path": model, "slice_number": 1, "max_eval_samples": 16}
+        if platform.is_ipu:
+            settings["batch_size"] = 2 if tiny else 4
+        return settings
 
     def model(self, spec: FineTuneSpec) -> str:
-        """A folder's place differs by machine. A hub's `owner/name` does not."""
+        """Name the model. A folder's place differs by machine. A hub's `owner/name` does not."""
         name = spec.model_name_or_path
         return Path(name).name if name.startswith(("/", ".", "~")) else name
 
     def dataset(self, spec: FineTuneSpec) -> str:
-        return "Synthetic" if spec.synthetic_rows else Path(spec.train_file).name if spec.train_file else "Capriccio"
+        if spec.synthetic_rows:
+            return "Synthetic"
+        return Path(spec.train_file).name if spec.train_file else "Capriccio"
 
     def settings(self, spec: FineTuneSpec, ranks: int) -> dict[str, Any]:
-        own = {"slice": spec.slice_number, "batch_size": spec.batch_size, "target": spec.target_metric}
-        return {"model": spec.model_name_or_path, **own, **spec.batch_settings(ranks)}
+        task = {"slice": spec.slice_number, "batch_size": spec.batch_size, "target": spec.target_metric}
+        return {"model": spec.model_name_or_path, **task, **spec.batch_settings(ranks)}
 
 
 @functools.lru_cache(maxsize=None)

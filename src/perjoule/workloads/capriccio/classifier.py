@@ -50,9 +50,8 @@ class PackedBert(Classifier):
             query = attention.query(hidden)[:, None] if is_last else padded(attention.query(hidden))
             heads = (attention.num_attention_heads, -1)
             query, key, value = (x.unflatten(2, heads).transpose(1, 2) for x in (query, key, value))
-            mixed = functional.scaled_dot_product_attention(
-                query, key, value, visible, attention.dropout.p * self.training
-            )
+            dropout = attention.dropout.p if self.training else 0.0
+            mixed = functional.scaled_dot_product_attention(query, key, value, visible, dropout)
             mixed = mixed.transpose(1, 2).reshape(-1, hidden.shape[1])
             hidden = layer.attention.output(mixed if is_last else mixed.index_select(0, places), hidden)
             hidden = layer.output(layer.intermediate(hidden), hidden)

@@ -60,7 +60,7 @@ def load_tokenizer(spec: FineTuneSpec) -> Tokenizer:
 
 
 def save_tokenizer(name: str, folder: Path) -> None:
-    """The random models hash their words, and have none."""
+    """Save a model's tokenizer. The random models hash their words, and have none."""
     if name not in RANDOM_MODELS:
         _loaded("the tokenizer", _transformers().AutoTokenizer, name, trust_remote_code=False).save_pretrained(folder)
 
@@ -76,21 +76,23 @@ def load_config(spec: FineTuneSpec, classes: int, padding: int) -> Any:
         config = _loaded("the configuration", transformers.AutoConfig, name, trust_remote_code=False)
     if type(config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
         raise InputError(f"transformers has no text classifier for {name}, a {config.model_type}. Use another model.")
-    # RoBERTa's positions start after its padding token's.
-    longest = (getattr(config, "max_position_embeddings", 0) or spec.length) - 2 * ("roberta" in config.model_type)
+    longest = getattr(config, "max_position_embeddings", 0) or spec.length
+    if "roberta" in config.model_type:
+        longest -= 2  # its positions start after its padding token's
     if spec.length > longest > 0:
         raise InputError(f"{name} takes at most {longest} tokens. Give --max_length {longest} or less.")
     config.num_labels, config.pad_token_id, config.use_cache = classes, padding, False
-    for key, value in config.to_dict().items() if spec.dropout is not None else ():
-        if isinstance(value, float) and ("dropout" in key or key.endswith("pdrop")):
-            setattr(config, key, spec.dropout)
+    if spec.dropout is not None:
+        for key, value in config.to_dict().items():
+            if isinstance(value, float) and ("dropout" in key or key.endswith("pdrop")):
+                setattr(config, key, spec.dropout)
     if spec.platform.is_ipu:
         config._attn_implementation = "eager"  # PopTorch has no fused attention
     return config
 
 
 def load_model(spec: FineTuneSpec, config: Any) -> Any:
-    """In fp32 and in training mode. The seed decides the weights that are new, the same on every rank."""
+    """Load the model in fp32 and in training mode. The seed decides the weights that are new, on every rank alike."""
     torch.manual_seed(spec.seed)
     auto, name = _transformers().AutoModelForSequenceClassification, spec.model_name_or_path
     if name in RANDOM_MODELS:

@@ -53,15 +53,16 @@ class Rows:
         return Size(int(tokens), self._length or int(lengths.max()))
 
     def few_sizes(self, seen: Sequence[Size], rows: int) -> list[Size]:
-        """At most six, smallest first, that hold nearly all micro batches like those seen with little padding."""
+        """Choose at most six sizes, smallest first, that hold nearly all micro batches like those seen tightly."""
         longest = self._length or int(self.lengths.max())  # the model may have no further positions
         tokens, lengths = zip(*seen)
         counts = [_round_up(count, 32) for count in (*np.percentile(tokens, (50, 90)), 1.05 * max(tokens))]
         widths = (min(longest, _round_up(np.percentile(lengths, 75), 8)), longest)
-        return sorted({Size(min(count, rows * length), length) for count in counts for length in widths})
+        sizes = {Size(min(count, rows * length), length) for count, length in itertools.product(counts, widths)}
+        return sorted(sizes)
 
     def batch(self, numbers: np.ndarray, micro_batches: int, size: Size | None = None) -> tuple[Tensor, ...]:
-        """Ids and their mask, and last the labels.
+        """Return the rows' ids and their mask, and last the labels.
 
         If it packs, the places of each micro batch's real tokens come before the labels. They are found here
         because on the device that would make the host wait. `size` may be larger than these rows need.

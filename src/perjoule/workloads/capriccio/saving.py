@@ -13,7 +13,7 @@ from perjoule.workloads.capriccio.pretrained import save_tokenizer
 
 
 def check_output_dir(folder: Path) -> None:
-    """Before the training, which would otherwise be for nothing."""
+    """Refuse a folder that cannot take the model, before a training that would be for nothing."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"--output_dir {folder} is not empty, or is a file. Give a new folder.")
     existing = next(path for path in folder.absolute().parents if path.exists())

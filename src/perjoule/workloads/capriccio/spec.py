@@ -56,6 +56,7 @@ class FineTuneSpec(Spec):
 
 
 def with_data(spec: FineTuneSpec) -> FineTuneSpec:
+    """Check that the specification names one source of data, and fill in Capriccio's folder."""
     if spec.train_file:
         if spec.data_dir or spec.slice_number or spec.synthetic_rows:
             raise InputError("--train_file stands in place of a slice. Drop it, or the slice's flags.")
@@ -72,7 +73,7 @@ def with_data(spec: FineTuneSpec) -> FineTuneSpec:
 
 
 def split_files(spec: FineTuneSpec) -> dict[str, Path]:
-    """Those of `train`, `dev` and `test` that the run has. Generated data has no files."""
+    """Return the files of `train`, `dev` and `test`, as far as the run has them. Generated data has none."""
     if spec.synthetic_rows:
         return {}
     if spec.train_file:

@@ -47,16 +47,21 @@ _WORK = ("model_name_or_path", "max_len", "pad_to_max_length", "precision", "imp
 
 
 def _splits(spec: FineTuneSpec) -> dict[str, Examples]:
+    """Read or generate the splits, with the held-out ones cut to `max_eval_samples`."""
     splits = {name: read_examples(path) for name, path in split_files(spec).items()}
     splits = splits or generated_slice(spec.slice_number or 1, spec.synthetic_rows or 0)
-    for name in splits.keys() - {"train"} if spec.max_eval_samples else ():
+    if not spec.max_eval_samples:
+        return splits
+    for name in splits.keys() - {"train"}:
+        texts, labels = splits[name]
         # The same rows for every seed, so that seeds differ only in the training.
-        kept = np.random.RandomState(0).permutation(len(splits[name].texts))[: spec.max_eval_samples]
-        splits[name] = Examples(*([column[at] for at in kept] for column in splits[name]))
+        kept = np.random.RandomState(0).permutation(len(texts))[: spec.max_eval_samples]
+        splits[name] = Examples([texts[at] for at in kept], [labels[at] for at in kept])
     return splits
 
 
 def _classes(splits: dict[str, Examples]) -> dict[str, int]:
+    """Return each label's number."""
     trained = set(splits["train"].labels)
     if not 2 <= len(trained) <= _MAX_CLASSES:
         raise InputError(f"the training data has {len(trained)} different labels. Give 2 to {_MAX_CLASSES}.")
@@ -67,7 +72,8 @@ def _classes(splits: dict[str, Examples]) -> dict[str, int]:
                 f"{len(unseen)} rows of the {name} data have a label that training lacks, such as {unseen[0]!r} "
                 f"beside its {', '.join(map(repr, sorted(trained)[:5]))}. Use the same labels."
             )
-    return {label: at for at, label in enumerate(sorted({*(n for e in splits.values() for n in e.labels)}))}
+    labels = trained.union(*(examples.labels for examples in splits.values()))
+    return {label: at for at, label in enumerate(sorted(labels))}
 
 
 class FineTuneTask(TrainingTask):
@@ -110,7 +116,7 @@ class FineTuneTask(TrainingTask):
         return np.random.RandomState([self.spec.seed, epoch]).permutation(len(self.splits["train"]))
 
     def _numbers(self, first: int, rows: int) -> np.ndarray:
-        """An epoch's last step is filled up with its first rows."""
+        """Return which rows some samples are. An epoch's last step is filled up with its first rows."""
         epoch, offset = divmod(first, self.epoch_steps * (self.spec.global_batch_size or 1))
         return self._order(epoch).take(np.arange(offset, offset + rows), mode="wrap")
 
@@ -132,9 +138,9 @@ class FineTuneTask(TrainingTask):
 
     def graph_batch(self, first: int, rows: int) -> tuple[Tensor, ...]:
         train, numbers, count = self.splits["train"], self._numbers(first, rows), self.spec.accumulation
-        own = train.size(numbers, count)
-        fitting = (size for size in self._graph_sizes if size.tokens >= own.tokens and size.length >= own.length)
-        return train.batch(numbers, count, next(fitting, own))
+        needed = train.size(numbers, count)
+        fitting = (size for size in self._graph_sizes if size.tokens >= needed.tokens and size.length >= needed.length)
+        return train.batch(numbers, count, next(fitting, needed))
 
     def callbacks(self) -> Iterator[Callback]:
         spec, rank = self.spec, self._rank

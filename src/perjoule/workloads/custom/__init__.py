@@ -59,7 +59,7 @@ class CustomSpec(Spec):
 
     @classmethod
     def parameters(cls) -> tuple[Parameter, ...]:  # type: ignore[override]
-        """The program has its own steps, seed and memory."""
+        """Return fewer parameters than others have, since the program has its own steps, seed and memory."""
         return tuple(declared(cls, name, cls.underscores) for name in (*_OWN, *_SHARED))
 
     def devices(self, ranks: int) -> int:
@@ -70,8 +70,8 @@ class CustomSpec(Spec):
             return self
         return replace(self, settings=tuple(s for s in self.settings if s.partition("=")[0] not in _OF_THE_JOB))
 
-    def words(self, out: Path) -> list[str]:
-        """The command, as it is run."""
+    def argv(self, out: Path) -> list[str]:
+        """Return the command, as it is run."""
         values = dict(setting.partition("=")[::2] for setting in self.settings)
         return filled(shlex.split(self.command or ""), {**values, "out": str(out)})
 
@@ -89,14 +89,14 @@ class Custom(Workload[CustomSpec]):
 
     def in_job(self, spec: CustomSpec, parameters: Mapping[str, str], folder: Path) -> CustomSpec:
         try:
-            words = shlex.split(spec.command or "")
+            argv = shlex.split(spec.command or "")
         except ValueError as error:
             raise InputError(f"command cannot be split into words ({error}). Close its quotes.") from None
-        if not words:
+        if not argv:
             raise InputError("custom needs a command. Put it after --, as in: perjoule run custom -- python train.py")
         if float(parameters.get("memory_limit") or 0):
             raise InputError("perjoule cannot limit the memory of your program. Drop memory_limit.")
-        names = placeholders(words)
+        names = placeholders(argv)
         for name in names:
             if not parameters.get(name):
                 raise InputError(f"the command has the word {{{name}}}, and that parameter has no value. Set {name}.")
@@ -110,13 +110,13 @@ class Custom(Workload[CustomSpec]):
         spec = replace(super().resolve(spec, ranks), duration=None)
         self.check_unit(spec.unit)
         if spec.name is None:
-            spec = replace(spec, name=_program(spec.words(Path())))
+            spec = replace(spec, name=_program(spec.argv(Path())))
         if not (spec.name or "").strip():
             raise InputError("the run's name is empty. Give one, such as my-model.")
         return spec
 
     def check_unit(self, unit: str) -> None:
-        """It becomes a part of three metrics' keys."""
+        """Refuse a unit that cannot be a part of three metrics' keys."""
         keys = [metric.key for metric in self._in_unit(str(unit)).all_metrics]
         if not isinstance(unit, str) or not re.fullmatch("[a-z][a-z0-9_]*", unit) or len(set(keys)) < len(keys):
             raise InputError(
@@ -137,8 +137,10 @@ class Custom(Workload[CustomSpec]):
         return workload
 
     def as_run(self, spec: CustomSpec, records: Sequence[dict[str, Any]]) -> tuple[Custom, CustomSpec]:
-        """A rank may have several devices, and a device several ranks."""
-        used = {(record["host"], device) for record in records for device in record.get("accelerators", ())}
+        """Fill in the run's unit and devices. A rank may have several devices, and a device several ranks."""
+        used = set()
+        for record in records:
+            used.update([(record["host"], device) for device in record.get("accelerators", ())])
         workload = self._in_unit(spec.unit)
         # Nothing says whether more is better, so only a contract's bounds judge such a figure.
         workload.metrics = (*self.metrics, *(Metric(name, name, headline=True) for name in _logged(records)))
@@ -155,13 +157,14 @@ class Custom(Workload[CustomSpec]):
         return spec.name or self.title
 
     def settings(self, spec: CustomSpec, ranks: int) -> dict[str, Any]:
-        own = {
-            f"{{{name}}}": value for name, _, value in (setting.partition("=") for setting in spec.recorded().settings)
-        }
-        return {"model": spec.name, **own, "unit": spec.unit, "window": spec.window, "devices": spec.devices(ranks)}
+        given = {}
+        for setting in spec.recorded().settings:
+            name, _, value = setting.partition("=")
+            given[f"{{{name}}}"] = value
+        return {"model": spec.name, **given, "unit": spec.unit, "window": spec.window, "devices": spec.devices(ranks)}
 
     def description(self, spec: CustomSpec) -> dict[str, Any]:
-        """A figure that includes the set-up is not one of a steady window."""
+        """Count the window as work. A figure that includes the set-up is not one of a steady window."""
         described = super().description(spec)
         return {**described, "work": [*described["work"], "window"]}
 
@@ -174,7 +177,7 @@ def _logged(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
     return values
 
 
-def _program(words: Sequence[str]) -> str:
-    """The script says more than its interpreter."""
-    script = next((word for word in words if re.fullmatch(r"[^\s=]+\.(py|sh)", word)), words[0])
+def _program(argv: Sequence[str]) -> str:
+    """Name a command's program. The script says more than its interpreter."""
+    script = next((word for word in argv if re.fullmatch(r"[^\s=]+\.(py|sh)", word)), argv[0])
     return Path(script).name

@@ -31,14 +31,14 @@ class Gpt2(DecoderWorkload[Gpt2Spec]):
 
     def canonical(self, spec: Gpt2Spec) -> Gpt2Spec:
         check_gpt2_shape(spec)
-        shape, own = spec.shape, spec.reshaped
+        shape, reshaped = spec.shape, spec.reshaped
         return replace(
             spec,
             model="gpt2" if spec.tag == "117M" else spec.model,
             max_len=spec.length,
-            nhidden=shape.width if own else None,
-            nlayers=shape.layers if own else None,
-            nheads=shape.heads if own else None,
+            nhidden=shape.width if reshaped else None,
+            nlayers=shape.layers if reshaped else None,
+            nheads=shape.heads if reshaped else None,
             position_embedding="rotary" if shape.rotary else None,
         )
 
@@ -83,5 +83,7 @@ class Llama(DecoderWorkload[LlamaSpec]):
         if not spec.model_config:
             return super().settings(spec, ranks)
         path = Path(spec.model_config)
-        name = path.parent.name if path.name == "config.json" else path.stem if path.suffix == ".json" else path.name
+        name = path.stem if path.suffix == ".json" else path.name
+        if path.name == "config.json":
+            name = path.parent.name
         return {**super().settings(spec, ranks), "model": name or spec.shape.family}

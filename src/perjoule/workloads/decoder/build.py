@@ -21,7 +21,7 @@ from perjoule.workloads.decoder.spec import DecoderSpec
 
 
 def whole_model(spec: DecoderSpec) -> Decoder:
-    """The plain model, on the CPU."""
+    """Build the plain model, on the CPU."""
     with torch.device("meta"):
         model = Decoder(spec.shape, spec.length, spec.dropout)
     materialize(model, spec, torch.device("cpu"))
@@ -29,6 +29,7 @@ def whole_model(spec: DecoderSpec) -> Decoder:
 
 
 def meta_init(spec: DecoderSpec, device: torch.device, layers: range | None = None) -> Decoder:
+    """Build some or all layers on the meta device, with the kernels that the run will use."""
     with torch.device("meta"):
         model = Decoder(spec.shape, spec.length, spec.dropout, layers)
     if spec.precision == "fp8":
@@ -71,7 +72,10 @@ def _tune(model: Decoder, spec: DecoderSpec, device: torch.device) -> None:
 
 
 def finish_blocks(model: Decoder, spec: DecoderSpec, device: torch.device, keeps_less: bool = False) -> None:
-    """After tensor parallelism and before sharding. A checkpoint inside compiled code fails on split matrices."""
+    """Compile and checkpoint the blocks, after tensor parallelism and before sharding.
+
+    A checkpoint inside compiled code fails on split matrices.
+    """
     recomputed = recomputed_layers(spec)
     block: Any
     for layer, block in model.blocks.items():
@@ -116,6 +120,7 @@ def _recompute(block: nn.Module, drops: bool) -> None:
 
 @torch.no_grad()
 def materialize(model: Decoder, spec: DecoderSpec, device: torch.device) -> None:
+    """Give a model on the meta device its memory and its initial weights."""
     if any(hasattr(parameter, "placements") for parameter in model.parameters()):
         model.to_empty(device=device)
     else:  # to_empty would import sympy, which is a sixth of a short run

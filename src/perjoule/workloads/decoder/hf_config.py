@@ -46,7 +46,10 @@ _FIXED: dict[str, tuple[tuple[Any, ...], str]] = {
 
 
 def architecture_of(config: dict[str, Any], name: str) -> tuple[str, ...]:
-    """Configs of one model give the same words, whichever release of transformers wrote them."""
+    """Return a config's keys that matter, as `key=value`.
+
+    Configs of one model give the same words, whichever release of transformers wrote them.
+    """
     try:
         _check_kind(config)
         defaults = _FAMILIES[config["model_type"]]
@@ -58,24 +61,29 @@ def architecture_of(config: dict[str, Any], name: str) -> tuple[str, ...]:
     except InputError as error:
         raise InputError(f"the config {name} {error}") from None
     values.update(num_key_value_heads=shape.kv_heads, head_dim=shape.head_width, pad_token_id=shape.padding_token)
-    own = {key: value for key, value in values.items() if key not in defaults or value != defaults[key]}
-    return tuple(f"{key}={json.dumps(value).strip(chr(34))}" for key, value in own.items())
+    unusual = {key: value for key, value in values.items() if key not in defaults or value != defaults[key]}
+    return tuple(f"{key}={json.dumps(value).strip(chr(34))}" for key, value in unusual.items())
 
 
 @functools.lru_cache(maxsize=None)
 def shape_of(architecture: tuple[str, ...]) -> Shape:
-    values = {key: _value(text) for key, _, text in (word.partition("=") for word in architecture)}
+    """Return the shape of what `architecture_of` gave, checked again."""
+    values = _parsed(architecture)
     rope = {key[len(_ROPE) :]: value for key, value in values.items() if key.startswith(_ROPE)}
     checked = architecture_of({**values, "rope_scaling": rope}, "in --architecture")
-    values = {key: _value(text) for key, _, text in (word.partition("=") for word in checked)}
+    values = _parsed(checked)
     return _shape({**_FAMILIES[values["model_type"]], **values})
 
 
-def _value(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
+def _parsed(architecture: tuple[str, ...]) -> dict[str, Any]:
+    values = {}
+    for entry in architecture:
+        key, _, text = entry.partition("=")
+        try:
+            values[key] = json.loads(text)
+        except ValueError:
+            values[key] = text
+    return values
 
 
 def _refuse(what: str, key: str, value: Any) -> NoReturn:
@@ -88,14 +96,14 @@ def _refuse(what: str, key: str, value: Any) -> NoReturn:
 def _check_kind(config: dict[str, Any]) -> None:
     kind = config.get("model_type")
     if not any(config.get(key) for key in _EXPERTS) and not (isinstance(kind, str) and kind in _FAMILIES):
-        found = f"has the model_type {kind!r:.40}" if kind else "has no model_type"
-        raise InputError(f"{found}. Give a config.json of one of these families: {', '.join(_FAMILIES)}.")
+        fault = f"has the model_type {kind!r:.40}" if kind else "has no model_type"
+        raise InputError(f"{fault}. Give a config.json of one of these families: {', '.join(_FAMILIES)}.")
     for key, (allowed, what) in _FIXED.items():
         if config.get(key) not in (None, *allowed):
             _refuse(what, key, config[key])
     classes = config.get("architectures") or []
-    own = [f"{config['model_type']}{ending}" for ending in ("forcausallm", "model")]
-    if not isinstance(classes, list) or any(str(name).lower() not in own for name in classes):
+    usual = [f"{config['model_type']}{ending}" for ending in ("forcausallm", "model")]
+    if not isinstance(classes, list) or any(str(name).lower() not in usual for name in classes):
         _refuse("another model than the family's language model", "architectures", classes)
     if "AutoModelForCausalLM" in str(config.get("auto_map")):
         _refuse("a model with code of its own", "auto_map", config["auto_map"])
@@ -104,8 +112,9 @@ def _check_kind(config: dict[str, Any]) -> None:
 def _number(values: dict[str, Any], key: str, kind: type = int, most: float = 2**24) -> Any:
     value: Any = values.get(key)
     if type(value) not in (int, float) or not 0 < value <= most or kind(value) != value:
-        found = f"no {key}" if value is None else f"{json.dumps(value)[:40]} as its {key}"
-        raise InputError(f"has {found}. Give a {'whole ' * (kind is int)}number above 0, and at most {most}.")
+        fault = f"no {key}" if value is None else f"{json.dumps(value)[:40]} as its {key}"
+        wanted = "whole number" if kind is int else "number"
+        raise InputError(f"has {fault}. Give a {wanted} above 0, and at most {most}.")
     return kind(value)
 
 
@@ -116,7 +125,10 @@ def _truth(values: dict[str, Any], key: str) -> bool:
 
 
 def _rope(config: dict[str, Any], positions: int) -> dict[str, Any]:
-    """transformers 4 wrote `rope_theta` and `rope_scaling`, and 5 writes both into `rope_parameters`."""
+    """Read the rotary positions.
+
+    transformers 4 wrote `rope_theta` and `rope_scaling`, and 5 writes both into `rope_parameters`.
+    """
     section = "rope_scaling" if config.get("rope_scaling") else "rope_parameters"
     given = config.get(section) or {}
     if not isinstance(given, dict) or any(isinstance(value, dict) for value in given.values()):
@@ -142,12 +154,14 @@ def _rope(config: dict[str, Any], positions: int) -> dict[str, Any]:
     scaling = {key: _number(given, key, float) for key in ("factor", *keys.get(kind, ()))}
     if theta <= 1 or scaling.get("low_freq_factor", 0) >= scaling.get("high_freq_factor", 1):
         raise InputError("needs a rope_theta above 1, and a low_freq_factor below its high_freq_factor. Correct it.")
-    scaling.update({original: _number(given, original)} if kind != "linear" else {}, rope_type=kind)
+    if kind != "linear":
+        scaling[original] = _number(given, original)
+    scaling["rope_type"] = kind
     return {"rope_theta": theta, **{_ROPE + key: value for key, value in scaling.items()}}
 
 
 def _window(config: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
-    """Mistral has its window in every layer. Qwen has a switch, and names the layers."""
+    """Read the sliding window. Mistral has its window in every layer. Qwen has a switch, and names the layers."""
     kinds = config.get("layer_types") or []
     if not isinstance(kinds, list) or any(kind not in ("full_attention", "sliding_attention") for kind in kinds):
         _refuse("other layers than attention", "layer_types", kinds)

@@ -49,16 +49,18 @@ class _SerialHead(nn.Module):
         count = labels.shape[0]
         size = _LOSS_ROWS if self._chunked else count
         # Means, weighted in fp32: a sum over many rows would overflow fp16.
-        parts = [
-            functional.cross_entropy(scores[at : at + size, :VOCABULARY], labels[at : at + size]).float()
-            * (min(size, count - at) / count)
-            for at in range(0, count, size)
-        ]
+        parts = []
+        for at in range(0, count, size):
+            mean = functional.cross_entropy(scores[at : at + size, :VOCABULARY], labels[at : at + size])
+            parts.append(mean.float() * (min(size, count - at) / count))
         return poptorch.identity_loss(sum(parts[1:], parts[0]), reduction="none")
 
 
 def placed_on_ipus(model: Decoder, spec: Gpt2Spec) -> Decoder:
-    """Each block that is begun is a pipeline stage, so one begins only where the IPU changes."""
+    """Place the model's parts on their IPUs.
+
+    Each block that is begun is a pipeline stage, so one begins only where the IPU changes.
+    """
     ipus = layer_ipus(spec)
     model.head = _SerialHead(spec.embedding_serialization_factor, spec.enable_sequence_serialized)
     attend = {ipu: _WrittenOutAttend(spec.length, spec.dropout) for ipu in ipus}  # one mask per IPU

@@ -16,7 +16,10 @@ _HEAD_ROWS_ON_CPUS, _HEAD_ROWS = 1024, 8192  # of a chunk of the tuned head
 
 
 def recomputed_layers(spec: DecoderSpec) -> set[int]:
-    """Dealt out over the pipeline stages, first stage first, since it holds the most activations."""
+    """Choose the layers to recompute.
+
+    They are dealt out over the pipeline stages, first stage first, since it holds the most activations.
+    """
     per_stage = spec.shape.layers // spec.pipeline_parallel
     order = sorted(range(spec.shape.layers), key=lambda layer: (layer % per_stage, layer))
     return set(order[: spec.recompute_layers])
@@ -43,19 +46,22 @@ def _table_parameters(spec: DecoderSpec) -> int:
 
 
 def _tables(spec: DecoderSpec) -> int:
-    """An untied head is one more, unless it is on another pipeline stage."""
+    """Count a rank's embedding tables. An untied head is one more, unless it is on another pipeline stage."""
     return 1 if spec.shape.tied or spec.pipeline_parallel > 1 else 2
 
 
 def stage_parameters(spec: DecoderSpec) -> int:
-    """On one rank of the first stage, before sharding."""
+    """Count the parameters on one rank of the first stage, before sharding."""
     layers = spec.shape.layers // spec.pipeline_parallel * _layer_parameters(spec)
     others = spec.shape.position_parameters(spec.length) + spec.shape.norm_parameters
     return layers + _tables(spec) * _table_parameters(spec) + others
 
 
 def _element_bytes(spec: DecoderSpec) -> int:
-    """Whether a CPU has bf16 is known only on it, so the larger type is assumed."""
+    """Return the size of an activation's element.
+
+    Whether a CPU has bf16 is known only on it, so the larger type is assumed.
+    """
     return 4 if spec.precision == "fp32" or (not spec.platform.accelerator and not spec.precision) else 2
 
 
@@ -64,7 +70,7 @@ def _shards(spec: DecoderSpec, ranks: int) -> int:
 
 
 def state_bytes(spec: DecoderSpec, ranks: int) -> int:
-    """Weights, gradients and AdamW's moments."""
+    """Return the bytes of the weights, the gradients and AdamW's moments."""
     count, element = stage_parameters(spec), _element_bytes(spec)
     if not spec.splits_model(ranks):
         each, narrow = 16, element == 2 and spec.implementation == "tuned"
@@ -86,13 +92,17 @@ def state_bytes(spec: DecoderSpec, ranks: int) -> int:
 
 
 def _layer_bytes(spec: DecoderSpec, ranks: int) -> float:
-    """What one layer keeps of one micro batch for the backward pass."""
+    """Return what one layer keeps of one micro batch for the backward pass."""
     shape, element = spec.shape, _element_bytes(spec)
     whole, split = 4 * shape.width, shape.qkv_width + shape.attention_width + 2 * shape.mlp_inputs
     queries_and_keys = shape.attention_width + shape.kv_heads * shape.head_width
-    split += queries_and_keys * (bool(shape.rotary) + shape.qk_norm)
+    if shape.rotary:
+        split += queries_and_keys
+    if shape.qk_norm:
+        split += queries_and_keys
     if _compiled_on_gpus(spec):
-        split -= shape.mlp_width * shape.gated  # SiLU is redone
+        if shape.gated:
+            split -= shape.mlp_width  # SiLU is redone
         if keeps_less(spec, ranks) or spec.precision == "fp8":  # whose 8-bit copies save about as much
             whole, split = whole - 2 * shape.width, split - shape.mlp_width
     per_token = element * (whole + split / spec.tensor_parallel)
@@ -120,7 +130,10 @@ def _head_bytes(spec: DecoderSpec) -> float:
 
 
 def _activation_bytes(spec: DecoderSpec, ranks: int) -> int:
-    """The first pipeline stage has the most micro batches in flight, and the last has the head."""
+    """Return the activations of the fullest stage.
+
+    The first pipeline stage has the most micro batches in flight, and the last has the head.
+    """
     stages, layer = spec.pipeline_parallel, _layer_bytes(spec, ranks)
     layers, inputs = spec.shape.layers // stages, spec.batch_size * spec.length * spec.shape.width
     inputs *= _element_bytes(spec) if spec.platform.accelerator and spec.implementation == "tuned" else 4
@@ -142,14 +155,17 @@ def _activation_bytes(spec: DecoderSpec, ranks: int) -> int:
 
 
 def _gradients_replace_activations(spec: DecoderSpec, ranks: int) -> bool:
-    """A GPU sums a whole model's after each micro batch. A split one's are on another stream, with its own memory."""
+    """Whether gradients take the room that activations leave.
+
+    A GPU sums a whole model's after each micro batch. A split one's are on another stream, with its own memory.
+    """
     if spec.platform.accelerator:
         return not spec.splits_model(ranks)
     return spec.pipeline_parallel == 1 and spec.accumulation == 1
 
 
 def _passing_bytes(spec: DecoderSpec, ranks: int) -> int:
-    """Copies of the largest weight, the embedding: its two gradients, and the buffers of their exchange."""
+    """Return the copies of the largest weight, the embedding: its two gradients, and the buffers of their exchange."""
     table = 4 * _table_parameters(spec)
     if spec.platform.accelerator:
         # The allocator keeps each stream's buffers for gathering and reducing, of the tables and of two layers.
@@ -161,7 +177,10 @@ def _passing_bytes(spec: DecoderSpec, ranks: int) -> int:
 
 
 def _runtime_bytes(spec: DecoderSpec, ranks: int) -> int:
-    """On a CPU, Python and the parts of torch that the run imports. On a GPU, workspaces and part-used blocks."""
+    """Return what the runtime takes.
+
+    On a CPU, Python and the parts of torch that the run imports. On a GPU, workspaces and part-used blocks.
+    """
     if spec.platform.accelerator:
         return 192 * _MIB
     return (380 if spec.splits_model(ranks) else 280) * _MIB
@@ -177,14 +196,14 @@ def peak_bytes(spec: DecoderSpec, ranks: int) -> int:
 
 
 def context_bytes(spec: DecoderSpec, ranks: int) -> int:
-    """An allowance for what a GPU holds outside torch's allocator: CUDA's context and kernels, and NCCL's buffers."""
+    """Allow for what a GPU holds outside torch's allocator: CUDA's context and kernels, and NCCL's buffers."""
     if not spec.platform.accelerator:
         return 0
     return (3 if ranks > 1 else 1) * 1024 * _MIB
 
 
 def fewest_recomputed(spec: DecoderSpec, ranks: int, device_bytes: float) -> int:
-    """The fewest recomputed layers with which the job fits such a device, or all of them."""
+    """Return the fewest recomputed layers with which the job fits such a device, or all of them."""
     room = (device_bytes - context_bytes(spec, ranks)) / _MARGIN
     for layers in range(spec.shape.layers):
         if peak_bytes(replace(spec, recompute_layers=layers), ranks) <= room:

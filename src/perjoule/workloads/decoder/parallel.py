@@ -47,7 +47,7 @@ def _stage_ends(model: Decoder, spec: DecoderSpec) -> tuple[Tensor, Tensor]:
 
 
 def lay_out(spec: DecoderSpec, device: torch.device, mesh: DeviceMesh) -> Decoder:
-    """This rank's part, still on the meta device."""
+    """Return this rank's part of the model, still on the meta device."""
     per_stage, stage = spec.shape.layers // spec.pipeline_parallel, mesh.get_local_rank("stage")
     model = meta_init(spec, device, range(stage * per_stage, (stage + 1) * per_stage))
     if spec.tensor_parallel > 1:
@@ -114,8 +114,8 @@ class _SplitTable(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         weight, local = self.weight.to_local(), tokens - self._first
         inside = local.clamp(0, len(weight) - 1)
-        found = functional.embedding(inside, weight, self._padding) * (inside == local)[..., None]
-        return _SumOverRanks.apply(found, self._mesh)
+        embedded = functional.embedding(inside, weight, self._padding) * (inside == local)[..., None]
+        return _SumOverRanks.apply(embedded, self._mesh)
 
 
 def _score_slice(hidden: Tensor, weight: Tensor, targets: Tensor, real_rows: int) -> Tensor:

@@ -14,7 +14,7 @@ _PADDING = 128  # suits tensor cores, and divides by the usual tensor-parallel a
 
 @dataclass(frozen=True)
 class Shape:
-    """The defaults are GPT-2's."""
+    """A decoder's architecture. The defaults are GPT-2's."""
 
     width: int
     layers: int
@@ -53,11 +53,14 @@ class Shape:
     @property
     def mlp_inputs(self) -> int:
         """The outputs of the MLP's first products, together."""
-        return (1 + self.gated) * self.mlp_width
+        return 2 * self.mlp_width if self.gated else self.mlp_width
 
     @property
     def tensor_degrees(self) -> list[int]:
-        """Each rank needs whole key-value heads, an equal part of the MLP, and some of the vocabulary."""
+        """The tensor-parallel degrees that fit.
+
+        Each rank needs whole key-value heads, an equal part of the MLP, and some of the vocabulary.
+        """
         common = math.gcd(self.kv_heads, math.gcd(self.mlp_width, self.padded_vocabulary))
         padding = self.padded_vocabulary - self.vocabulary
         return [degree for degree in divisors(common) if self.padded_vocabulary // degree > padding]
@@ -68,20 +71,28 @@ class Shape:
 
     @property
     def layer_weights(self) -> int:
-        """Those of its matrix products."""
+        """The weights of a layer's matrix products."""
         return self.width * (self.qkv_width + self.attention_width + self.mlp_inputs + self.mlp_width)
 
     def layer_parameters(self, tensor_parallel: int = 1) -> int:
-        """On one rank."""
-        split = self.layer_weights + self.qkv_bias * self.qkv_width + self.mlp_bias * self.mlp_inputs
-        biases = (self.attention_out_bias + self.mlp_bias) * self.width
-        return split // tensor_parallel + biases + 2 * self.norm_parameters + 2 * self.qk_norm * self.head_width
+        """Count a layer's parameters on one rank."""
+        split, whole = self.layer_weights, 2 * self.norm_parameters
+        if self.qkv_bias:
+            split += self.qkv_width
+        if self.attention_out_bias:
+            whole += self.width
+        if self.mlp_bias:
+            split += self.mlp_inputs
+            whole += self.width
+        if self.qk_norm:
+            whole += 2 * self.head_width
+        return split // tensor_parallel + whole
 
     def position_parameters(self, length: int) -> int:
         return 0 if self.rotary else length * self.width
 
     def parameters(self, length: int) -> int:
-        """Without vocabulary padding, and with a tied head counted once."""
+        """Count the parameters, without vocabulary padding, and with a tied head counted once."""
         tables = (1 if self.tied else 2) * self.vocabulary * self.width
         return self.layers * self.layer_parameters() + tables + self.position_parameters(length) + self.norm_parameters
 

@@ -95,7 +95,7 @@ class Gpt2Spec(DecoderSpec):
     def size(self) -> str:
         shape = self.shape
         name = f"{shape.width}x{shape.layers}x{shape.heads}" if self.reshaped else self.tag
-        return name + "-rotary" * bool(shape.rotary)
+        return f"{name}-rotary" if shape.rotary else name
 
     @property
     def shape(self) -> Shape:

@@ -55,7 +55,10 @@ class DecoderTask(TrainingTask):
         return replica
 
     def compile(self) -> None:
-        """A tied head gives the embedding a gradient even if the look-up gets none, so the look-up is checked apart."""
+        """Compile, and check that the embedding's look-up gets a gradient.
+
+        A tied head gives the embedding one even if the look-up gets none.
+        """
         if not self._tied_embedding:
             super().compile()
             return
@@ -65,9 +68,9 @@ class DecoderTask(TrainingTask):
             if gradient is not None:
                 is_zero.append(~gradient.any())
 
-        def watch_once(module: nn.Module, inputs: object, found: Tensor) -> None:
+        def watch_once(module: nn.Module, inputs: object, embedded: Tensor) -> None:
             hook.remove()
-            found.register_hook(note)
+            embedded.register_hook(note)
 
         hook = self._tied_embedding.register_forward_hook(watch_once, prepend=True)
         super().compile()
