@@ -14,7 +14,7 @@ from perjoule.core.files import read_record
 from perjoule.core.flags import to_flags
 from perjoule.core.parameters import flag_name
 from perjoule.policy.search.space import Setting
-from perjoule.study.tuner.allocation import here, prepare_trials
+from perjoule.study.tuner.allocation import current_allocation, prepare_trials
 from perjoule.study.tuner.options import TuneOptions
 from perjoule.study.tuner.trials import Trainer
 from perjoule.train.devices import find_cpu
@@ -55,7 +55,7 @@ LLAMA_PEAKS = [
 
 def trainer(folder, ranks, work=WORK):
     """A function that runs a specification as the tuner would."""
-    _, place = here(work, ranks, "local", folder)
+    _, place = current_allocation(work, ranks, "local", folder)
     trials = Trainer(folder, prepare_trials(place, work), place.ranks, place.copies)
 
     def measure(spec):

@@ -17,7 +17,7 @@ from test_tune_session import Machine, resume, said, tune
 
 from perjoule.core.errors import InputError
 from perjoule.study.journal import Journal
-from perjoule.study.processes import run_processes
+from perjoule.study.runner import run_processes
 from perjoule.study.sweep import remote, summary
 from perjoule.study.sweep.folds import Fold
 from perjoule.study.sweep.plan import SweepTrial

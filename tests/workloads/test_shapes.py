@@ -11,7 +11,7 @@ from support.made_runs import make_run
 
 from perjoule.core.accelerators import GIB, systems
 from perjoule.core.errors import InputError
-from perjoule.study.tuner.allocation import here
+from perjoule.study.tuner.allocation import current_allocation
 from perjoule.study.tuner.options import TuneOptions
 from perjoule.workloads import find
 
@@ -130,7 +130,7 @@ def test_runs_of_other_shapes_configs_or_precisions_are_kept_apart(workload, one
 def test_the_tuner_searches_the_models_own_layouts_and_its_command_names_the_model(workload, values, words):
     saved()
     asked = find(workload).spec(device="cpu", global_batch_size=4, **values)
-    spec, allocation = here(asked, 4, "local", Path("tuning").absolute())
+    spec, allocation = current_allocation(asked, 4, "local", Path("tuning").absolute())
     space = TuneOptions().search(spec, {}, 4, 4, None).space
     degrees = {(1, 1), (1, 2), (2, 1), (2, 2), *[(4, 1)] * (workload == "gpt2")}  # the config has 2 key-value heads
     assert ({family.degrees for family in space.families}, space.recomputed) == (degrees, [0, 1, 2])

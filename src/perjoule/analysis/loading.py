@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from perjoule.analysis.reconciling import (
 from perjoule.analysis.run import StoredRun, run_from
 from perjoule.core.errors import InputError
 from perjoule.core.files import read_record
+from perjoule.core.migrations import end_of_undated_run
 from perjoule.core.run_folder import COMPILED, OK, SELFTEST_TEXT, RunFolder
 from perjoule.core.secrets import without_secrets
 from perjoule.core.study_record import JOURNAL_FILE, STUDY_FILE, Cell, Study, StudyChart, Table, read_study
@@ -249,13 +249,7 @@ def _load(path: Path, found: Catalog) -> None:
 
 
 def _dated(run: StoredRun) -> StoredRun:
-    """The first release kept the time only in its rank records. A file's own date does not survive a copy."""
-    if run.date:
-        return run
-    for path in RunFolder(run.folder).rank_files():
-        with contextlib.suppress(OSError, KeyError, TypeError, ValueError, OverflowError):
-            return run._replace(ended=datetime.fromtimestamp(read_record(path, "rank")["ended_at"], timezone.utc))
-    return run
+    return run if run.date else run._replace(ended=end_of_undated_run(RunFolder(run.folder)))
 
 
 def _from_samples(run: StoredRun, stored: dict[str, Any], found: Catalog) -> StoredRun:

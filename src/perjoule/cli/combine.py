@@ -18,6 +18,7 @@ _LISTED = 16
 
 
 def print_result(result: dict[str, Any], output: Path) -> None:
+    """Print the `name: value` lines that JUBE's patterns read, and then the energy's parts and the notes."""
     energy = result["energy"]
     print(f"Writing combined energy DataFrame to {output}")
     values = {**result.get("labels", {}), **result.get("settings", {}), "status": result.get("status")}
@@ -38,8 +39,8 @@ def print_result(result: dict[str, Any], output: Path) -> None:
     _print_parts("device", _devices(energy["sensors"]))
     phases = energy["by_phase"]
     for name, phase in list(phases.items())[:_LISTED]:
-        partial = phase["energy_wh"] is not None and not phase["complete"]
-        print(f"  phase {name}: {_amount(phase['energy_wh'])}" + " (incomplete)" * partial)
+        caveat = " (incomplete)" if phase["energy_wh"] is not None and not phase["complete"] else ""
+        print(f"  phase {name}: {_amount(phase['energy_wh'])}{caveat}")
     if len(phases) > _LISTED:
         print(f"  ... and {len(phases) - _LISTED} more in result.json")
     if energy["total_wh"] is not None and not energy["complete"]:
@@ -52,18 +53,26 @@ def print_result(result: dict[str, Any], output: Path) -> None:
 
 
 def _devices(sensors: Sequence[dict[str, Any]]) -> list[tuple[str, float | None]]:
-    """Under a device cgroup every task's GPU is its number 0, and only the id tells them apart."""
+    """Return each counted sensor's name and energy.
+
+    Under a device cgroup every task's GPU is its number 0, and only the id tells them apart.
+    """
     counted = [(f"{sensor['host']} {sensor['channel']}", sensor) for sensor in sensors if sensor["counted"]]
     uses = Counter(name for name, _ in counted)
-    return [(name + f" ({s['device']})" * (uses[name] > 1), s["energy_wh"]) for name, s in counted]
+    devices = []
+    for name, sensor in counted:
+        devices.append((f"{name} ({sensor['device']})" if uses[name] > 1 else name, sensor["energy_wh"]))
+    return devices
 
 
 def _print_parts(title: str, parts: list[tuple[str, float | None]]) -> None:
-    """The lines add up to the total, so a long list ends with the sum of the rest."""
+    """Print the parts of the total. The lines add up to the total, so a long list ends with the sum of the rest."""
     rest = [watt_hours for _, watt_hours in parts[_LISTED:]]
     known = [watt_hours for watt_hours in rest if watt_hours is not None]
-    summed = [(f"... {len(rest)} more, listed in result.json", sum(known) if known else None)] if rest else []
-    for name, watt_hours in parts[:_LISTED] + summed:
+    listed = parts[:_LISTED]
+    if rest:
+        listed.append((f"... {len(rest)} more, listed in result.json", sum(known) if known else None))
+    for name, watt_hours in listed:
         print(f"  {title} {name}: {_amount(watt_hours)}")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import itertools
 import sys
 from collections.abc import Sequence
 
@@ -40,7 +41,7 @@ JOBS = {
         "simulate": "replay a recurring job from traces",
     },
 }
-COMMANDS = {name: about for commands in JOBS.values() for name, about in commands.items()}
+COMMANDS = dict(itertools.chain.from_iterable(commands.items() for commands in JOBS.values()))
 
 
 def command_parser(name: str) -> Parser:
@@ -49,16 +50,20 @@ def command_parser(name: str) -> Parser:
     return parser
 
 
+def _description() -> str:
+    lines = ["Throughput and energy of training. Start with `perjoule run gpt2 --tag tiny`."]
+    for job, commands in JOBS.items():
+        lines += ["", f"{job}:"]
+        lines += [f"  {name:10}{about}" for name, about in commands.items()]
+    return "\n".join(lines)
+
+
 def _dispatch(argv: Sequence[str]) -> int:
     if not argv or argv[0].startswith("-"):
-        listing = "\n\n".join(
-            "\n".join([f"{job}:", *(f"  {name:10}{about}" for name, about in commands.items())])
-            for job, commands in JOBS.items()
-        )
         parser = Parser(
             prog="perjoule",
             usage="perjoule COMMAND [--help] ...",
-            description=f"Throughput and energy of training. Start with `perjoule run gpt2 --tag tiny`.\n\n{listing}",
+            description=_description(),
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         parser.add_argument("--version", action="version", version=f"perjoule {__version__}")
@@ -66,12 +71,12 @@ def _dispatch(argv: Sequence[str]) -> int:
     name = argv[0]
     if name not in COMMANDS:
         raise InputError(f"unknown command {name!r}. {suggest(name, COMMANDS)}")
-    words = list(argv[1:])
-    if name == "run" and "--" in words:  # argparse would take the command's first word for the benchmark, or refuse it
-        arguments = command_parser(name).parse_args(words[: words.index("--")])
-        arguments.command = [*arguments.command, *words[words.index("--") + 1 :]]
+    rest = list(argv[1:])
+    if name == "run" and "--" in rest:  # argparse would take the command's first word for the benchmark, or refuse it
+        arguments = command_parser(name).parse_args(rest[: rest.index("--")])
+        arguments.command = [*arguments.command, *rest[rest.index("--") + 1 :]]
     else:
-        arguments = command_parser(name).parse_args(words)
+        arguments = command_parser(name).parse_args(rest)
     return importlib.import_module(f"perjoule.cli.{name}").execute(arguments)
 
 

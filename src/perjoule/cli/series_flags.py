@@ -15,6 +15,8 @@ MOST_RECURRENCES = 100_000
 
 
 def bounded(kind: Callable[[str], float], wanted: str, fits: Callable[[float], bool]) -> Callable[[str], float]:
+    """Return an argparse type that takes only the numbers that fit."""
+
     def parse(text: str) -> float:
         try:
             if fits(value := kind(text)):
@@ -55,7 +57,7 @@ def launch(
     execute: Callable[[argparse.Namespace], int],
     about: str | None,
 ) -> int:
-    """A command as one of Zeus's scripts, whose policy is Zeus's."""
+    """Run a command as one of Zeus's scripts, whose policy is Zeus's."""
     parser = Parser(description=about, allow_abbrev=False)
     add_arguments(parser, "zeus")
     return exit_code(lambda: execute(parser.parse_args()))

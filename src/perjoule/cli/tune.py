@@ -14,7 +14,7 @@ from perjoule.core.run_folder import RunFolder
 from perjoule.core.study_record import STUDY_FILE, Study
 from perjoule.results.status import log_tail
 from perjoule.study.tuner import flags, job
-from perjoule.study.tuner.allocation import here
+from perjoule.study.tuner.allocation import current_allocation
 from perjoule.study.tuner.tuning import TuningJob
 from perjoule.suite.jube_files import job_folders
 
@@ -33,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.ranks is not None and not 0 < arguments.ranks <= 10**5:
         raise InputError(f"--ranks is {arguments.ranks}. Give the number of processes, from 1.")
-    spec, allocation = here(flags.spec_from_flags(arguments), arguments.ranks, arguments.site, arguments.out.absolute())
+    spec, allocation = current_allocation(
+        flags.spec_from_flags(arguments), arguments.ranks, arguments.site, arguments.out.absolute()
+    )
     tuning = flags.tuning_from_flags(arguments, spec, allocation)
     if (spec.max_len, spec.global_batch_size) != (arguments.max_len, arguments.global_batch_size):
         sizes = f"length {spec.max_len} and global batch {spec.global_batch_size}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 from typing import Any, Sequence
 
 from perjoule.core.parameters import Parameter
@@ -37,16 +38,19 @@ def add_parameters(parser: argparse.ArgumentParser, parameters: Sequence[Paramet
 
 
 def spec_from(arguments: argparse.Namespace, kind: type[AnySpec]) -> AnySpec:
+    """Return the specification that `add_flags` parsed."""
     return kind.from_dict({p.name: getattr(arguments, p.name) for p in kind.parameters()})
 
 
 def _values(spec: Spec, name: str) -> tuple[Any, ...]:
     value = getattr(spec, name)
-    return value if isinstance(value, tuple) else () if value is None else (value,)
+    if value is None:
+        return ()
+    return value if isinstance(value, tuple) else (value,)
 
 
 def to_flags(spec: Spec) -> list[list[str]]:
-    """Each flag that applies to the device, with its values."""
+    """Return each flag that applies to the device, with its values."""
     used = [p for p in spec.parameters() if p.group != spec.platform.unused_group and _values(spec, p.name)]
     flags = []
     for p in used:
@@ -58,7 +62,13 @@ def to_flags(spec: Spec) -> list[list[str]]:
     return flags
 
 
+def to_argv(spec: Spec) -> list[str]:
+    """Return the arguments that give a launcher this specification."""
+    return list(itertools.chain.from_iterable(to_flags(spec)))
+
+
 def check_values(spec: Spec) -> None:
+    """Refuse a specification in which a value breaks its parameter's rules."""
     for p in spec.parameters():
         for value in _values(spec, p.name):
             p.check(value)

@@ -153,7 +153,7 @@ class Spec:
     @functools.lru_cache(maxsize=None)
     def _inherited() -> tuple[Parameter, ...]:
         """Return the parameters of all groups."""
-        return tuple(declared(Spec, name, False) for name in Spec.__dataclass_fields__ if name != "workload")
+        return tuple(declared(Spec, f.name, False) for f in dataclasses.fields(Spec) if f.name != "workload")
 
     @classmethod
     def from_dict(cls: type[AnySpec], values: dict[str, Any]) -> AnySpec:

@@ -56,7 +56,7 @@ class Task:
         self.record: dict[str, Any] = {}  # for rank 0's record, however the run ends
 
     def start(self, backend: Any) -> None:
-        """The back end has found the device, and with it the precision."""
+        """Set up on the device that the back end has found, and with its precision."""
         self.spec = backend.spec
         self.setup(backend.device)
 
@@ -64,14 +64,14 @@ class Task:
         """Put the model and the data on the device. This is timed apart."""
 
     def compile(self) -> None:
-        """Whatever must happen once before steps run at full speed. This is timed apart."""
+        """Do whatever must happen once before steps run at full speed. This is timed apart."""
 
     def step(self, index: int) -> torch.Tensor | None:
         """Launch one step. The loop waits for the device. A scalar that is returned is summed over the ranks."""
         raise NotImplementedError(f"{type(self).__name__} has no step()")
 
     def progress(self, total: float) -> str:
-        """Words for the step's line in the log, from that sum."""
+        """Return the text for the step's line in the log, from that sum."""
         return ""
 
     def check(self, number: int, total: float) -> None:
@@ -83,8 +83,11 @@ class Task:
         return ()
 
     def figures(self) -> dict[str, float]:
-        """The task's own measurements after the window, by metric key. The result has their mean over the ranks."""
+        """Return the task's own measurements after the window, by metric key.
+
+        The result has their mean over the ranks.
+        """
         return {}
 
     def close(self) -> None:
-        """After a run that ended well."""
+        """Clean up after a run that ended well."""

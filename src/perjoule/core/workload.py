@@ -38,15 +38,15 @@ class Tuning:
         self.axes = axes
 
     def usual(self, spec: Any, ranks_per_node: int) -> dict[str, Sequence[Any]]:
-        """For each axis, the values that are tried where the user gave none."""
+        """Return the values of each axis that are tried where the user gave none."""
         raise NotImplementedError
 
     def size_tag(self, spec: Any) -> str:
-        """For the command that runs the winner."""
+        """Return the size's tag, for the command that runs the winner."""
         raise NotImplementedError
 
     def datadir(self, spec: Any) -> str:
-        """The value of the parameter `datadir` that stages the same data, or nothing if that is synthetic."""
+        """Return the value of `datadir` that stages the same data, or nothing if that is synthetic."""
         raise NotImplementedError
 
 
@@ -103,7 +103,7 @@ class Workload(Generic[AnySpec]):
         self.name = name  # in the table, or `module:Class`
 
     def build(self, spec: AnySpec) -> Task:
-        """Called in the job, on every rank."""
+        """Return the task of one rank. This is called in the job, on every rank."""
         raise NotImplementedError(f"{self.name} has no build()")
 
     def run(self, spec: AnySpec, folder: RunFolder, rank: Rank, deadline: float | None) -> str:
@@ -111,18 +111,19 @@ class Workload(Generic[AnySpec]):
         raise NotImplementedError(f"{self.name} has no run()")
 
     def work(self, spec: AnySpec) -> float:
-        """The units that one rank does in one step."""
+        """Return the units that one rank does in one step."""
         return 1
 
     def total_work(self, spec: AnySpec, ranks: int) -> float:
+        """Return the units that all ranks do in one step."""
         return self.work(spec) * ranks
 
     def figures(self, spec: AnySpec, measured: Measured) -> dict[str, Any]:
-        """Its own metrics, by key. What is unknown is None."""
+        """Return its own metrics, by key. What is unknown is None."""
         return {}
 
     def device_figures(self, spec: AnySpec, measured: Measured) -> list[dict[str, Any]]:
-        """Its metrics for each rank's device, in the ranks' order, if that has a meaning."""
+        """Return its metrics for each rank's device, in the ranks' order, if that has a meaning."""
         return []
 
     def disturbances(self, spec: AnySpec, measured: Measured) -> list[Disturbance] | None:
@@ -130,11 +131,11 @@ class Workload(Generic[AnySpec]):
         return None
 
     def notes(self, spec: AnySpec, figures: dict[str, Any], record: dict[str, Any]) -> list[str]:
-        """What a reader of those figures must know. The record is rank 0's."""
+        """Return what a reader of those figures must know. The record is rank 0's."""
         return []
 
     def canonical(self, spec: AnySpec) -> AnySpec:
-        """One spelling of each value, so that the same work is recognised as such."""
+        """Give each value one spelling, so that the same work is recognised as such."""
         return spec
 
     def resolve(self, spec: AnySpec, ranks: int) -> AnySpec:
@@ -151,7 +152,7 @@ class Workload(Generic[AnySpec]):
         return spec
 
     def as_run(self, spec: AnySpec, records: Sequence[dict[str, Any]]) -> tuple[Workload[AnySpec], AnySpec]:
-        """With what only the ranks' records can say."""
+        """Return the workload and the specification, with what only the ranks' records can say."""
         return self, spec
 
     def place(self, spec: AnySpec) -> AnySpec:
@@ -163,39 +164,44 @@ class Workload(Generic[AnySpec]):
         return Staged(spec, self.dataset(spec))
 
     def folders(self, spec: AnySpec) -> list[Path]:
-        """Those that the job reads, and so a container must bind."""
+        """Return the folders that the job reads, and so a container must bind."""
         return []
 
     def environment(self, spec: AnySpec) -> dict[str, str]:
-        """Variables for the job."""
+        """Return the variables to set in the job."""
         return {}
 
     def memory(self, spec: AnySpec, ranks: int) -> Memory | None:
+        """Predict the memory of the fullest rank."""
         return None
 
     def trial_settings(self, platform: Platform, tiny: bool) -> dict[str, Any]:
-        """What the self-test's runs need beside its own settings and the tag tiny. `stage` is given real text."""
+        """Return what the self-test's runs need beside its own settings and the tag tiny.
+
+        `stage` is given real text.
+        """
         return {}
 
     def model(self, spec: AnySpec) -> str:
-        """The title of one run, such as `GPT-2 117M`."""
+        """Return the title of one run, such as `GPT-2 117M`."""
         return self.title
 
     def dataset(self, spec: AnySpec) -> str | None:
         return None
 
     def settings(self, spec: AnySpec, ranks: int) -> dict[str, Any]:
-        """The cells of the row that are known before the run."""
-        own = {p.name: getattr(spec, p.name) for p in spec.parameters() if spec.declares(p.name)}
-        return {"model": self.title, **own, "devices": spec.devices(ranks)}
+        """Return the cells of the row that are known before the run."""
+        declared = {p.name: getattr(spec, p.name) for p in spec.parameters() if spec.declares(p.name)}
+        return {"model": self.title, **declared, "devices": spec.devices(ranks)}
 
     @property
     def all_metrics(self) -> tuple[Metric, ...]:
-        """The rate and the efficiency come first."""
+        """All its metrics. The rate and the efficiency come first."""
         done = Metric(f"window_{self.unit}", f"{self.unit.capitalize()} in the window")
         return (metrics.rate(self.unit), metrics.efficiency(self.unit), *metrics.COMMON, done, *self.metrics)
 
     def check_figures(self, figures: dict[str, Any]) -> None:
+        """Refuse figures that are not declared, or not finite."""
         keys = [metric.key for metric in self.all_metrics]
         for key, value in figures.items():
             if key not in keys:
@@ -204,7 +210,7 @@ class Workload(Generic[AnySpec]):
                 raise InputError(f"{self.name} gives {value!r} as its {key}. Give a finite float, or None.")
 
     def description(self, spec: AnySpec) -> dict[str, Any]:
-        """For result.json, so that a result can be shown where its workload is not installed."""
+        """Describe the workload for result.json, so that a result can be shown where it is not installed."""
         rate, efficiency, *_ = everything = self.all_metrics
         described: dict[str, Any] = {
             "workload": self.name,
@@ -215,11 +221,15 @@ class Workload(Generic[AnySpec]):
             "terminal": dict(self.terminal) or {m.title: m.key for m in everything if m.headline},
             "paths": [p.name for p in spec.parameters() if p.role == PATH],
             "work": ["workload", *(p.name for p in spec.parameters() if p.role == WORK)],
-            "metrics": {m.key: {name: value for name, value in asdict(m).items() if name != "key"} for m in everything},
+            "metrics": {metric.key: _metric_entry(metric) for metric in everything},
         }
         if self.load_curve:
             described["load_curve"] = self.load_curve._asdict()
         return described
+
+
+def _metric_entry(metric: Metric) -> dict[str, Any]:
+    return {name: value for name, value in asdict(metric).items() if name != "key"}
 
 
 def tuning_of(workload: Workload[Any]) -> Tuning:

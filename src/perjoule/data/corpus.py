@@ -30,6 +30,15 @@ def exists(prefix: Path) -> bool:
     return all(path.exists() for path in pair(prefix))
 
 
+def refuse_existing(prefix: Path) -> None:
+    """Refuse a prefix under which new token files cannot go."""
+    if prefix.is_dir():
+        raise InputError(f"--out {prefix} is a folder. Give a prefix for the two files, such as {prefix}/corpus.")
+    for path in pair(prefix):
+        if path.exists():
+            raise InputError(f"{path} exists already. Remove it, or choose another --out.")
+
+
 def tokenise(documents: Iterable[str], encode: Encode, prefix: Path) -> tuple[int, int]:
     """Write token files, and return how many documents and tokens.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Sequence
 
@@ -101,7 +100,7 @@ class Recorder:
             if self.collector:
                 self.collector.stop()
         finally:
-            self.record.update(spec=asdict(self.spec), status=status, reason=reason, ended_at=ended_at)
+            self.record.update(spec=self.spec.to_dict(), status=status, reason=reason, ended_at=ended_at)
             if self.rank.index == 0:
                 self.record["provenance"] = {"versions": versions(), **self.provenance}
             write_record(self.folder.rank(self.rank.index), "rank", without_secrets(self.record))

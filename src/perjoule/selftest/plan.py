@@ -171,7 +171,7 @@ class _Planner:
                 self._check("fast_paths", name, "fast_path", *trials, **options)
 
     def _fast_paths(self, workload: Workload[Any]) -> Iterator[tuple[str, bool, dict[str, Any], str]]:
-        """Yield each one's code, whether it is on by default, the setting that changes that, and why it cannot be tried."""
+        """Yield each one's code, whether it is on by default, the setting that changes that, and any obstacle."""
         no_gpu = "" if self._on_gpus else "it is for GPUs."
         slow = "it is off on CPUs, and slow to try. Set compile_on_cpu=True."
         yield "tuned", True, {"implementation": "reference"}, ""

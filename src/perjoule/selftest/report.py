@@ -27,12 +27,15 @@ from perjoule.selftest.outcome import (
 from perjoule.selftest.runner import flags
 
 _JUDGES: dict[str, Any] = {
-    judge.__name__: judge
-    for judge in (
-        *(training_checks.same_losses, training_checks.real_run, training_checks.memory, training_checks.fast_path),
-        *(energy_checks.own_device, energy_checks.own_sensor, energy_checks.counter),
-        *(energy_checks.measured_energy, energy_checks.collector),
-    )
+    "same_losses": training_checks.same_losses,
+    "real_run": training_checks.real_run,
+    "memory": training_checks.memory,
+    "fast_path": training_checks.fast_path,
+    "own_device": energy_checks.own_device,
+    "own_sensor": energy_checks.own_sensor,
+    "counter": energy_checks.counter,
+    "measured_energy": energy_checks.measured_energy,
+    "collector": energy_checks.collector,
 }
 _LOG_LINES = 30
 
@@ -83,32 +86,40 @@ class SelftestReport:
         return _JUDGES[check.judge](*outcomes, **(check.options or {}))
 
     def lines(self) -> list[str]:
+        """Return the heading, a line for each check, and the totals."""
         width = max(map(len, self.verdicts))
-        checks = [
-            f"{verdict.word}  {name:{width}}  {'. '.join(filter(None, (verdict.measured, _sentence(verdict.remedy))))}"
-            for name, verdict in self.verdicts.items()
-        ]
+        checks = []
+        for name, verdict in self.verdicts.items():
+            text = ". ".join(filter(None, (verdict.measured, _sentence(verdict.remedy))))
+            checks.append(f"{verdict.word}  {name:{width}}  {text}")
         totals = f"{self.counts[PASSED]} passed, {self.counts[FAILED]} failed, {self.counts[SKIPPED]} skipped."
         return [self._heading(), *(" ".join(line.splitlines()) for line in checks), totals]
 
     def _records(self) -> list[dict[str, Any]]:
-        """Those of the trials on the device under test."""
+        """Return the ranks' records of the trials on the device under test."""
         device = self._job["spec"]["device"]
-        return [
-            r for outcome in self._outcomes.values() if outcome.trial.spec["device"] == device for r in outcome.records
-        ]
+        records = []
+        for outcome in self._outcomes.values():
+            if outcome.trial.spec["device"] == device:
+                records += outcome.records
+        return records
 
     def _heading(self) -> str:
         names = sorted({record["device"]["name"] for record in self._records() if "device" in record})
         hosts = sorted({record["host"] for record in self._records()})
-        return "Self-test" + f" of {', '.join(names)}" * bool(names) + f" on {', '.join(hosts)}" * bool(hosts)
+        heading = "Self-test"
+        if names:
+            heading += f" of {', '.join(names)}"
+        if hosts:
+            heading += f" on {', '.join(hosts)}"
+        return heading
 
     def row(self) -> dict[str, Any]:
         counts = {"passed": self.counts[PASSED], "failed": self.counts[FAILED], "skipped": self.counts[SKIPPED]}
         return {"status": OK if self.passed else run_folder.FAILED, **counts, "report": str(self.path.resolve())}
 
     def write(self) -> None:
-        """It holds no environment variables and no job script, which may have secrets in them."""
+        """Write the report. It holds no environment variables and no job script, which may have secrets in them."""
         records = self._records()
         machine = {
             **self._job["labels"],
@@ -141,7 +152,7 @@ def _remedy(outcome: TrialOutcome) -> str:
 
 def _details(outcome: TrialOutcome) -> list[str]:
     trial, result = outcome.trial, outcome.result
-    lines = [f"status: {outcome.status}" + f", {outcome.reason}" * bool(outcome.reason)]
+    lines = ["status: " + ", ".join(filter(None, (outcome.status, outcome.reason)))]
     if trial.kind == TRAINING:
         command = [*trial.launcher, "python", "benchmarks/external.py", trial.spec["workload"], *flags(trial)]
         lines.append(f"command, on {trial.ranks} rank(s): {mask(shlex.join(command))}")
@@ -155,5 +166,6 @@ def _details(outcome: TrialOutcome) -> list[str]:
         lines += energy_checks.readings(outcome)
     if outcome.status != OK:
         logs = [(rank, log) for rank, log in outcome.logs().items() if log]
-        lines += [f"rank {rank}| {line}" for rank, log in logs[:8] for line in log.splitlines()[-_LOG_LINES:]]
+        for rank, log in logs[:8]:
+            lines += [f"rank {rank}| {line}" for line in log.splitlines()[-_LOG_LINES:]]
     return lines

@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import gc
 import importlib.util
-import itertools
 import multiprocessing
 import os
 import signal
@@ -19,7 +18,7 @@ from typing import Any, Callable
 
 from perjoule.core.errors import InputError, Parser, exit_code
 from perjoule.core.files import read_record, write_text
-from perjoule.core.flags import to_flags
+from perjoule.core.flags import to_argv
 from perjoule.core.locations import suite_root
 from perjoule.core.processes import family
 from perjoule.core.ranks import Rank, this_rank
@@ -37,7 +36,7 @@ Trainer = Callable[[str], int]  # a launcher's main, which reads sys.argv
 def flags(trial: SelftestTrial) -> list[str]:
     """Return the trainer's arguments for a trial."""
     _, spec = stored(trial.spec)
-    return list(itertools.chain.from_iterable(to_flags(spec)))
+    return to_argv(spec)
 
 
 class Runner:

@@ -18,7 +18,7 @@ Parsed = TypeVar("Parsed")
 
 
 def check_folder(folder: Path, pattern: str) -> None:
-    """Files that match `pattern` are safe from a study that has no journal to resume from."""
+    """Refuse a folder with files that match `pattern`, unless it has a journal to resume from."""
     if folder.exists() and not (folder / JOURNAL_FILE).exists() and any(p.match(pattern) for p in folder.iterdir()):
         raise InputError(f"{folder} holds other files, and no {JOURNAL_FILE} to resume from. Give --out a new folder.")
 
@@ -26,7 +26,7 @@ def check_folder(folder: Path, pattern: str) -> None:
 def parse_journal(
     path: Path, data: bytes, kind: str, parse: Callable[[dict[str, Any]], Parsed]
 ) -> tuple[dict[str, Any], list[Parsed]]:
-    """The settings and the entries, without a last line that a kill cut short."""
+    """Return the settings and the entries, without a last line that a kill cut short."""
     try:
         header, *entries = map(json.loads, filter(bytes.strip, data.split(b"\n")[:-1]))
         return dict(check_format(header, kind, path)["settings"]), list(map(parse, entries))
@@ -89,7 +89,7 @@ class Journal:
         self._stream.truncate(self._stream.tell() - len(torn))  # a kill cut this line short
 
     def read(self, parse: Callable[[dict[str, Any]], Parsed]) -> list[Parsed]:
-        """The entries so far. Where `parse` raises, the journal is damaged."""
+        """Return the entries so far. Where `parse` raises, the journal is damaged."""
         self._stream.seek(0)
         return parse_journal(self.path, self._stream.read(), self._kind, parse)[1]
 

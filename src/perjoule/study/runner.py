@@ -6,11 +6,13 @@ import contextlib
 import math
 import os
 import re
+import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from perjoule.core import supervisor
 from perjoule.core.errors import InputError
 from perjoule.core.files import check_space, read_record
 from perjoule.core.run_folder import (
@@ -27,7 +29,6 @@ from perjoule.core.run_folder import (
 from perjoule.core.secrets import mask, secrets_in
 from perjoule.results.combine import combine_run
 from perjoule.results.status import log_tail
-from perjoule.study.processes import run_processes
 
 _NOT_INHERITED = re.compile("RANK|LOCAL_RANK|WORLD_SIZE|TORCHELASTIC_.*|RAY_.*")
 # Under a memory cap, libraries and threads' stacks count too. A thread may fail for other causes, unless it is near.
@@ -48,12 +49,12 @@ class TrialRun(NamedTuple):
     output: str  # the end of what this trial added to the log
 
     def check_disk(self) -> None:
-        """For a trial that left less than it should. Its log may be on the full disk, and then says nothing."""
+        """Raise if a full disk is why the trial left less than it should. Its log may then say nothing."""
         check_space(self.log.parent)
         for line in reversed(self.output.splitlines()):
-            if found := SAYS_DISK_FULL.search(line):
+            if match := SAYS_DISK_FULL.search(line):
                 raise InputError(
-                    f"the disk is full: a trial could not write ({found[0]}). See {self.log}. "
+                    f"the disk is full: a trial could not write ({match[0]}). See {self.log}. "
                     "Free some space, then repeat the command to resume."
                 )
             if SAYS_OUT_OF_MEMORY.search(line):  # it went on after whatever it said before
@@ -71,7 +72,7 @@ def run_trial(
     report: Path | None = None,
     share_of_cap: float | None = None,
 ) -> TrialRun:
-    """A full disk raises, so that the study stops and remembers nothing of the trial.
+    """Run a trial, and tell how it ended. A full disk raises, so that the study stops and remembers nothing of it.
 
     `as_job`: the folder has a job.json, so the command runs there and its ranks' records are combined afterwards.
     `report`: the trial has succeeded if it ends cleanly and has written this file, whatever result.json says.
@@ -82,8 +83,10 @@ def run_trial(
     seconds, output = time.monotonic() - start, mask(log_tail(log, logged), secrets_in(command))
     result = _combined(folder, code) if as_job else stored_result(folder)
     status = result.get("status") or FAILED
-    if report:
-        status = OK if code == 0 and report.exists() else FAILED if status == OK else status
+    if report and code == 0 and report.exists():
+        status = OK
+    elif report and status == OK:
+        status = FAILED
     trial = TrialRun(status, result.get("reason"), code, seconds, result, log, output)
     if code != 0 or status not in (OK, COMPILED):
         trial.check_disk()
@@ -98,7 +101,10 @@ def run_trial(
 
 
 def _ran_out_of_memory(output: str, all_recorded: bool, share_of_cap: float | None) -> bool:
-    """A native library may end a process before Python hears of it. Ranks that all gave another cause are believed."""
+    """Whether a failed trial ran out of memory.
+
+    A native library may end a process before Python hears of it. Ranks that all gave another cause are believed.
+    """
     if share_of_cap is None:
         return not all_recorded and bool(SAYS_OUT_OF_MEMORY.search(output))
     no_thread = share_of_cap > _NEAR_THE_CAP and _NO_THREAD.search(output)
@@ -126,7 +132,36 @@ def stored_result(folder: RunFolder) -> dict[str, Any]:
 
 
 def rank_environments(ranks: int | None, **variables: str) -> list[dict[str, str]]:
-    """For the trainer: one for each rank, or with None, one for a launcher that starts the ranks itself."""
+    """Return an environment for each rank, or with None, one for a launcher that starts the ranks itself."""
     shared = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.fullmatch(name)} | variables
     numbers = map(str, range(ranks or 0))
     return [{**shared, "RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": str(ranks)} for rank in numbers] or [shared]
+
+
+def run_processes(
+    command: Sequence[str],
+    log: Path,
+    environments: Sequence[Mapping[str, str]],
+    timeout_s: float = math.inf,
+    cwd: Path | None = None,
+) -> int | None:
+    """Run `command` once in each environment, all at once. The first that fails ends the others.
+
+    Returns that one's exit code, else 0, or None at the time-out.
+    """
+    log.parent.mkdir(parents=True, exist_ok=True)
+    processes: list[subprocess.Popen[bytes]] = []
+    deadline = time.monotonic() + timeout_s
+    try:
+        with log.open("ab") as stream:
+            for environment in environments:
+                options = {"env": environment, "cwd": cwd, "stdout": stream, "stderr": stream}
+                processes.append(supervisor.start(command, ends_with_caller=True, **options))
+        while time.monotonic() < deadline:
+            codes = [process.poll() for process in processes]
+            if any(codes) or None not in codes:
+                return next(filter(None, codes), 0)
+            time.sleep(0.02)
+        return None
+    finally:
+        supervisor.stop(processes)

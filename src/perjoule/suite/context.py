@@ -83,7 +83,7 @@ class Context:
         return holds_secrets(asdict(self)) or has_shell_text(self.settings)
 
     def rehearses(self, parameters: dict[str, str]) -> bool:
-        """A script says with `brief` that it has not shrunk a job."""
+        """Whether a job is a rehearsal. A script says with `brief` that it has not shrunk a job."""
         return self.rehearsal and parameters.get("brief") != "False"
 
     def save(self, run: Path) -> None:
@@ -96,6 +96,7 @@ class Context:
 
 
 def decide(configuration: Configuration, suite: Path) -> Context:
+    """Return the context of a run that JUBE has begun, from its script, its tags and the environment."""
     _check_tags(configuration.tags, find(find_benchmark(configuration.benchmark).workload), suite)
     if "container" in configuration.tags and "get_container" not in configuration.steps:
         raise InputError("this script builds no image. Use `perjoule run gpt2 --tag container`, or gpt2-ipu.")
@@ -111,7 +112,7 @@ def decide(configuration: Configuration, suite: Path) -> Context:
 
 
 def _least_jobs(configuration: Configuration, context: Context) -> int:
-    """Known before JUBE resolves the parameters, which takes long for a vast sweep."""
+    """Return how many jobs the run has at least. Resolving the parameters takes long for a vast sweep."""
     given = {name: value.count(",") + 1 for name, value in context.settings.items()}
     jobs = math.prod(given.get(name, values) for name, values in configuration.sweeps.items())
     repeats = [int(value) for value in re.findall("[0-9]{1,10}", context.settings.get("repeats", ""))] or [1]
@@ -127,6 +128,7 @@ def check_job_count(jobs: int) -> None:
 
 
 def decide_from(name: str, tags: list[str], settings: dict[str, str], site_name: str | None, suite: Path) -> Context:
+    """Return the context of a benchmark with these tags and settings, on a site or on this machine."""
     benchmark = find_benchmark(name)
     workload = find(benchmark.workload)
     size, system_tag = _one_of(tags, list(workload.sizes)), _one_of(tags, list(systems()))
@@ -137,8 +139,8 @@ def decide_from(name: str, tags: list[str], settings: dict[str, str], site_name:
     site = load_site(site_file(site_name or ("slurm" if machine.slurm_is_configured() else "local"), suite))
     local = site.scheduler == "local"
     present = {kind: machine.accelerators(kind) if local else [] for kind in benchmark.accelerators}
-    accelerator, found = max(present.items(), key=lambda item: bool(item[1]), default=(CPU, []))
-    system, device, rehearsal = _system(system_tag, site, accelerator.name, found)
+    accelerator, models = max(present.items(), key=lambda item: bool(item[1]), default=(CPU, []))
+    system, device, rehearsal = _system(system_tag, site, accelerator.name, models)
     platform = PLATFORMS[device]
     if platform not in (CPU, *benchmark.accelerators):
         others = [b.script for b in SHIPPED.values() if b.workload == workload.name and platform in b.accelerators]
@@ -147,8 +149,7 @@ def decide_from(name: str, tags: list[str], settings: dict[str, str], site_name:
     tagged = systems().get(system, System(device, ""))
     site = replace(
         site,
-        devices_per_node=site.devices_per_node
-        or (0 if platform.is_ipu else len(found) or 1 if local else tagged.devices_per_node or _GENERIC_GPUS),
+        devices_per_node=site.devices_per_node or _usual_devices(platform, tagged, models if local else None),
         architecture=site.architecture or tagged.architecture or os.uname().machine,
     )
     gpus = site.devices_per_node if platform.accelerator and not platform.is_ipu else 0
@@ -178,8 +179,20 @@ def decide_from(name: str, tags: list[str], settings: dict[str, str], site_name:
     )
 
 
+def _usual_devices(platform: Platform, system: System, local_models: list[str] | None) -> int:
+    """Return the devices of a node whose site does not say. `local_models` are this machine's, if jobs run here."""
+    if platform.is_ipu:
+        return 0
+    if local_models is not None:
+        return len(local_models) or 1
+    return system.devices_per_node or _GENERIC_GPUS
+
+
 def _cores_from_slurm(site: Site, settings: dict[str, str], gpus: int) -> int | None:
-    """The cores for each GPU, or for a node if the job has none. It asks about the nodes that the jobs can get."""
+    """Return the cores for each GPU, or for a node if the job has none.
+
+    It asks about the nodes that the jobs can get.
+    """
     settings = {**site.parameters, **settings}
     queue = settings.get("queue", site.queue)
     options = [f"--partition={shlex.quote(queue.replace(' ', ''))}"] if queue else []
@@ -191,10 +204,11 @@ def _cores_from_slurm(site: Site, settings: dict[str, str], gpus: int) -> int | 
 
 def _check_tags(tags: list[str], workload: Workload[Any], suite: Path) -> None:
     known = [*workload.sizes, "synthetic", *systems(), "container"]
-    scripts = [path for folder in ("jube", "benchmarks") for path in (suite / folder).glob("*/*.yaml")]
-    scripts += [*(suite / "jube").glob("*.yaml"), suite / "platform" / "system.yaml"]
+    scripts = [*suite.glob("jube/*.yaml"), *suite.glob("jube/*/*.yaml"), *suite.glob("benchmarks/*/*.yaml")]
     # A copy that someone has edited may have tags of its own.
-    expressions = [found for path in scripts for found in re.findall(r"\btag: *([^,}\n]+)", path.read_text())]
+    expressions = []
+    for path in (*scripts, suite / "platform" / "system.yaml"):
+        expressions += re.findall(r"\btag: *([^,}\n]+)", path.read_text())
     for tag in tags:
         if tag not in known and tag not in re.findall(r"[\w-]+", " ".join(expressions)):
             others = [other.title for other in map(find, WORKLOADS) if tag in other.sizes]
@@ -237,8 +251,8 @@ def _settings(configuration: Configuration) -> dict[str, str]:
     return settings
 
 
-def _system(tag: str | None, site: Site, accelerator: str, found: list[str]) -> tuple[str, str, bool]:
-    """The system's name, its device, and whether this is a rehearsal."""
+def _system(tag: str | None, site: Site, accelerator: str, models: list[str]) -> tuple[str, str, bool]:
+    """Return the system's name, its device, and whether this is a rehearsal."""
     known = systems()
     site_system = site.system.upper() if site.system.upper() in known else site.system
     if tag:
@@ -253,12 +267,13 @@ def _system(tag: str | None, site: Site, accelerator: str, found: list[str]) -> 
         return site_system, known[site_system].device, False
     if site_system or site.device:
         return site_system, site.device or accelerator, False
-    if site.scheduler == "local" and not found:
+    if site.scheduler == "local" and not models:
         return "CPU", CPU.name, True
     candidates = [name for name, system in known.items() if system.device == accelerator]
     if len(candidates) == 1:
         return candidates[0], accelerator, False
-    return (system_of(found[0]) or "") if found else "", accelerator, False
+    detected = system_of(models[0]) if models else None
+    return detected or "", accelerator, False
 
 
 def _image(site: Site, platform: Platform, to_build: bool) -> str:

@@ -39,12 +39,16 @@ def parameter_names(script: str) -> set[str]:
 
 
 def parameter_line(workload: Workload[Any], p: Parameter) -> str:
-    """An empty value leaves the declared default, which is how one gets past JUBE that is no plain word."""
+    """Return a parameter's line in a script.
+
+    An empty value leaves the declared default, which is how one gets past JUBE that is no plain word.
+    """
     default = p.default if p.default is not None and re.fullmatch(r"[\w.+-]+", str(p.default), re.ASCII) else ""
     if p == size_parameter(workload):
         call = f"size('{p.jube}', {default!r})"
     elif p.kind is int and not p.many and p.least is not None and p.least >= 0:
-        call = f"count('{p.jube}', {default!r}{f', least={p.least}' * (p.least != 1)})"
+        least = "" if p.least == 1 else f", least={p.least}"
+        call = f"count('{p.jube}', {default!r}{least})"
     elif p.kind is float and not p.many and p.above == 0:
         call = f"number('{p.jube}', {default!r})"
     else:
@@ -75,7 +79,8 @@ def _columns(workload: Workload[Any]) -> list[tuple[str, str]]:
     def titled(*keys: str) -> list[tuple[str, str]]:
         return [(key, key.title().replace("_", "")) for key in keys]
 
-    settings = titled(*["dataset"] * _names_data(workload), "nodes", *workload.settings(workload.spec(), 1), "status")
+    dataset = ["dataset"] if _names_data(workload) else []
+    settings = titled(*dataset, "nodes", *workload.settings(workload.spec(), 1), "status")
     metrics = {metric.key: metric.column for metric in workload.all_metrics if metric.column}
     # A released column keeps its place, so a later one comes last.
     last = [("run_hosts", "Hosts"), ("run_date", "Date"), (NODE_ENERGY.key, metrics.pop(NODE_ENERGY.key))]
@@ -83,13 +88,14 @@ def _columns(workload: Workload[Any]) -> list[tuple[str, str]]:
 
 
 def script_text(benchmark: Benchmark, suite: Path) -> str:
-    """A built-in benchmark's script is a file, which a user may have edited."""
+    """Return a benchmark's script. A built-in benchmark's script is a file, which a user may have edited."""
     if benchmark.name in NAMES:
         return (suite / "jube" / benchmark.script).read_text(encoding="utf-8")
     return generated_script(benchmark, suite)
 
 
 def generated_script(benchmark: Benchmark, suite: Path) -> str:
+    """Write out the script of a workload that has none."""
     workload = find(benchmark.workload)
     template = (suite / "jube" / "workload.yaml.in").read_text(encoding="utf-8")
     taken = parameter_names(template + (suite / "platform" / "system.yaml").read_text(encoding="utf-8"))
@@ -104,13 +110,15 @@ def generated_script(benchmark: Benchmark, suite: Path) -> str:
     if workload.sizes and not size_parameter(workload):
         raise InputError(f"{workload.name} has sizes, and no parameter with those choices. Declare one.")
     lines = [parameter_line(workload, p) for p in workload.spec.parameters() if p.jube not in taken]
+    if _has_data(workload):
+        lines.append(_DATADIR)
     values = {
         "TITLE": " ".join(workload.title.split()),
         "SCRIPT": benchmark.script,
         "NAME": benchmark.name,
         "OUTPATH": benchmark.outpath,
         "RESOURCES": _ONE_TASK if workload.runs_itself else _TASK_FOR_EACH_GPU,
-        "PARAMETERS": "\n".join(lines + [_DATADIR] * _has_data(workload)),
+        "PARAMETERS": "\n".join(lines),
         "PATTERNS": "\n".join(pattern_line(key) for key, _ in columns),
         "COLUMNS": "\n".join(column_line(key, title) for key, title in columns),
     }
@@ -120,32 +128,35 @@ def generated_script(benchmark: Benchmark, suite: Path) -> str:
 _COMMAND = PREFIX + "COMMAND"
 
 
-def with_command(benchmark: Benchmark, words: Sequence[str], env: dict[str, str]) -> Benchmark:
-    """Also puts the command among the parameters in `env`."""
+def with_command(benchmark: Benchmark, argv: Sequence[str], env: dict[str, str]) -> Benchmark:
+    """Return the benchmark with a user's command, and put that among the parameters in `env`."""
     if not find(benchmark.workload).is_external:
-        if words:
+        if argv:
             raise InputError(
-                f"{benchmark.name} takes no command, such as {words[0]}. Run your own as: custom -- COMMAND"
+                f"{benchmark.name} takes no command, such as {argv[0]}. Run your own as: custom -- COMMAND"
             )
         return benchmark
-    if words and env.setdefault(_COMMAND, shlex.join(words)) != shlex.join(words):
+    if argv and env.setdefault(_COMMAND, shlex.join(argv)) != shlex.join(argv):
         raise InputError("the command is given twice. Put it after -- only.")
-    words = split_parameter({"command": env.get(_COMMAND, os.environ.get(_COMMAND, ""))}, "command")
+    argv = split_parameter({"command": env.get(_COMMAND, os.environ.get(_COMMAND, ""))}, "command")
     given = [name[len(PREFIX) :].lower() for name in env]
-    names = placeholders(words)
+    names = placeholders(argv)
     for name in names:
         if name in (*CONTROLS, *SET_BY_TAGS, "suite") or name.startswith("jube_"):
             raise InputError(f"the command cannot have a parameter named {name}, which is taken. Choose another name.")
     for name in set(given) - set(names):
-        if word := next((word for word in words if f"{{{name}}}" in word), None):
+        if word := next((word for word in argv if f"{{{name}}}" in word), None):
             raise InputError(f"{{{name}}} is only a part of the word {word}. Write it as a word of its own.")
-    return benchmark._replace(command=tuple(words))
+    return benchmark._replace(command=tuple(argv))
 
 
-def with_parameters(script: str, words: Sequence[str], suite: Path) -> str:
-    """A name that the job has already, such as `nodes`, stands for that parameter."""
+def with_parameters(script: str, argv: Sequence[str], suite: Path) -> str:
+    """Add a parameter and a column to a script for each {NAME} of a user's command.
+
+    A name that the job has already, such as `nodes`, stands for that parameter.
+    """
     taken = parameter_names(script + (suite / "platform" / "system.yaml").read_text(encoding="utf-8"))
-    for name in reversed([name for name in placeholders(words) if name not in taken]):
+    for name in reversed([name for name in placeholders(argv) if name not in taken]):
         lines = {  # each goes after the line that it is listed under
             r"\{name: command,": f"""{{name: {name}, mode: python, _: "$suite.text('{name}', '')"}}""",
             r"\{name: row_model,": f'{{name: row_own_{name}, _: "^[{{]{name}[}}]: (.*)"}}',

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,6 +58,7 @@ def slot_of(run: Path, context: Context, number: int) -> Slot:
 
 
 def plan_benchmark(context: Context, parameters: dict[str, str], slot: Slot) -> Planned:
+    """Plan a job that runs the workload's launcher."""
     job = with_image_checked(context, staged(context, resolved(context, read_job(context, parameters))))
     settings = shown_settings(context.workload, context.workload.settings(job.spec, job.ranks))
     if "batch" not in settings and "batch_size" in [p.name for p in job.spec.parameters()]:
@@ -70,6 +71,7 @@ def plan_benchmark(context: Context, parameters: dict[str, str], slot: Slot) -> 
 
 
 def plan_image(context: Context, parameters: dict[str, str], slot: Slot) -> Planned:
+    """Plan a job that builds the image."""
     job = with_image_checked(context, read_job(context, parameters))
     record = {**job_record(context, job), "seconds": None}
     return Planned(slot.number, job, image_script(context, job, slot), record, f"build {job.image}")
@@ -96,7 +98,10 @@ def summary(context: Context, job: Job) -> str:
 
 
 def write_plan(run: Path, context: Context, planned: list[Planned]) -> None:
-    """JUBE makes a job's folder only when its turn comes, so the files wait in `planned/`."""
+    """Write each job's script and record.
+
+    JUBE makes a job's folder only when its turn comes, so the files wait in `planned/`.
+    """
     if context.platform.is_ipu:
         compile_cache().mkdir(parents=True, exist_ok=True)  # Apptainer binds only what exists
     if context.site.prometheus_url:
@@ -114,6 +119,7 @@ def write_plan(run: Path, context: Context, planned: list[Planned]) -> None:
 
 
 def with_image_checked(context: Context, job: Job) -> Job:
+    """Refuse a job whose image cannot be used. A dry run only warns."""
     problem = None
     if context.builds_image and not job.image:
         problem = "the tag container needs a place for the image. Unset singularity_file, or give it a path"
@@ -135,6 +141,7 @@ def _submission(context: Context) -> dict[str, Any]:
 
 
 def job_record(context: Context, job: Job) -> dict[str, Any]:
+    """Return the content of a job's job.json."""
     parameters = job.parameters
     labels = {name: parameters[name] for name in ("system_version", "queue", "timelimit")}
     image = None
@@ -144,7 +151,7 @@ def job_record(context: Context, job: Job) -> dict[str, Any]:
     return {
         "kind": context.kind,
         "labels": {**labels, "system": context.system, "dataset": job.dataset, "nodes": job.count("nodes")},
-        "spec": asdict(job.spec),
+        "spec": job.spec.to_dict(),
         "world": job.ranks,
         "scheduler": scheduler_of(context),
         "seconds": job.seconds,

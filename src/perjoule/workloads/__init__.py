@@ -11,6 +11,7 @@ from typing import Any
 
 from perjoule.core.errors import InputError, suggest
 from perjoule.core.metrics import HIGHER, LOWER, Metric
+from perjoule.core.migrations import workload_name
 from perjoule.core.parameters import MEANS, PATH, WORK, parameter
 from perjoule.core.spec import Spec
 from perjoule.core.task import Callback, Task
@@ -35,7 +36,10 @@ _ROW |= {"run_hosts", "run_date"}
 
 
 def find(name: str, folder: Path | None = None) -> Workload[Any]:
-    """By its name in the table, or as `module:Class`. The module is on Python's path, or in `folder`."""
+    """Return a workload by its name in the table, or as `module:Class`.
+
+    The module is on Python's path, or in `folder`.
+    """
     if name not in WORKLOADS and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
         raise InputError(f"unknown workload {name!r}. {suggest(name, WORKLOADS)} Name your own as module:Class.")
     if folder and name not in WORKLOADS and str(folder) not in sys.path:
@@ -61,14 +65,15 @@ def _loaded(name: str) -> Workload[Any]:
 
 
 def _check_declaration(workload: Workload[Any]) -> None:
+    """Refuse a declaration that lacks something, or whose names collide."""
     can_run = workload.runs_itself or type(workload).build is not Workload.build
     if not hasattr(workload, "title") or not can_run:
         raise InputError(f"{workload.name} needs a `title` and a `build` method. Add them.")
     if "__dataclass_fields__" not in vars(workload.spec):
         raise InputError(f"{workload.spec.__name__} is no dataclass. Put @dataclass(frozen=True) above it.")
     keys = [metric.key for metric in workload.all_metrics]
-    own = [p.name for p in workload.spec.parameters() if p.name not in Spec.__dataclass_fields__]
-    taken = [name for name in own if name in keys] + sorted(_ROW & {*own, *keys})
+    added = [p.name for p in workload.spec.parameters() if p.name not in Spec.__dataclass_fields__]
+    taken = [name for name in added if name in keys] + sorted(_ROW & {*added, *keys})
     if taken:
         raise InputError(f"a parameter or metric of {workload.name} cannot have the name {taken[0]}. Rename it.")
     for metric in workload.all_metrics:
@@ -82,8 +87,8 @@ def _check_declaration(workload: Workload[Any]) -> None:
 
 
 def stored(values: dict[str, Any]) -> tuple[Workload[Any], Spec]:
-    """The workload and the specification of a record's `spec`."""
-    workload = find(values.get("workload", "gpt2"))
+    """Return the workload and the specification of a record's `spec`."""
+    workload = find(workload_name(values))
     try:
         return workload, workload.spec.from_dict(values)
     except TypeError as error:

@@ -106,9 +106,7 @@ class LiveTrials:
             self._say(f"recurrence {request.recurrence}, try {request.attempt}: batch size {size}; log in {log}")
             report.unlink(missing_ok=True)  # of a start that was killed before it was journalled
             out = _new_path(self._folder / name)
-            trial = run_trial(
-                self._options.words(request, seed, out), RunFolder(out), log, [environment], report=report
-            )
+            trial = run_trial(self._options.argv(request, seed, out), RunFolder(out), log, [environment], report=report)
             if trial.status == OK:
                 try:
                     result, facts = _read_report(report)

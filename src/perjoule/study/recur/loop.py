@@ -41,7 +41,10 @@ class SeriesTrial(NamedTuple):
 def recur(
     policy: BatchSizePolicy, search: BatchSizeSearch, run: Callable[[TrialRequest], CostRecord], recurrences: int
 ) -> Iterator[SeriesTrial]:
-    """A recurrence is trials until one reaches the target. The series ends early if the policy gives up."""
+    """Yield the trials of a series.
+
+    A recurrence is trials until one reaches the target. The series ends early if the policy gives up.
+    """
     recurrence = attempt = 1
     while recurrence <= recurrences and (proposal := policy.propose()):
         request = TrialRequest(recurrence, attempt, *proposal)
@@ -62,7 +65,7 @@ def finished(trials: list[SeriesTrial]) -> int:
 
 
 def why_it_ended(trials: list[SeriesTrial], planned: int) -> str | None:
-    """Why the policy gave up. None if the series is complete."""
+    """Say why the policy gave up. None if the series is complete."""
     if finished(trials) >= planned:
         return None
     request, result = trials[-1]

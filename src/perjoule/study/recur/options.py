@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import shutil
 import sys
 from dataclasses import asdict, dataclass, replace
@@ -63,7 +64,7 @@ class SeriesOptions:
         return bool(self.command) and not self.command[0].startswith("-")
 
     def resolved(self, recurrences: int) -> SeriesOptions:
-        """Checked, and with Capriccio's defaults filled in."""
+        """Return the options checked, and with Capriccio's defaults filled in."""
         if self._is_own_command:
             for name in _FOR_CAPRICCIO:
                 if getattr(self, name) is not None:
@@ -78,7 +79,7 @@ class SeriesOptions:
         return replace(self, data_dir=data_dir, model_name_or_path=model, max_length=length)
 
     def stored(self) -> dict[str, Any]:
-        """JSON has no infinity, so beta is a text."""
+        """Return the options for the journal. JSON has no infinity, so beta is a text."""
         return {**asdict(self), "beta_knob": str(self.beta_knob), "data_dir": self.data_dir and str(self.data_dir)}
 
     def _template(self) -> list[str]:
@@ -86,10 +87,10 @@ class SeriesOptions:
             return self.command
         flags = {**{f"--{name}": str(getattr(self, name)) for name in _FOR_CAPRICCIO}, **_CAPRICCIO_FLAGS}
         trainer = [sys.executable, str(suite_root() / "benchmarks/capriccio/train.py"), "--zeus"]
-        return [*trainer, *(word for pair in flags.items() for word in pair), *self.command]
+        return [*trainer, *itertools.chain.from_iterable(flags.items()), *self.command]
 
-    def words(self, request: TrialRequest, seed: int, out: Path) -> list[str]:
-        """As in Zeus, only a whole word is replaced, so other braces need no escaping."""
+    def argv(self, request: TrialRequest, seed: int, out: Path) -> list[str]:
+        """Return a trial's command. As in Zeus, only a whole word is replaced, so other braces need no escaping."""
         rate = scaled_learning_rate(self.optimizer, self.lr_0, self.b_0, request.size)
         values = {
             **dict.fromkeys(_SIZE_WORDS, request.size),
@@ -112,11 +113,11 @@ class SeriesOptions:
         }
 
 
-def _check_command(words: list[str]) -> None:
-    if not set(words) & set(_SIZE_WORDS):
+def _check_command(argv: list[str]) -> None:
+    if not set(argv) & set(_SIZE_WORDS):
         raise InputError("the command never gets the batch size. Put {batch_size} in it, as a word of its own.")
-    if not shutil.which(words[0]):
-        raise InputError(f"cannot run {words[0]}. Give a program on PATH or an executable file, such as python.")
+    if not shutil.which(argv[0]):
+        raise InputError(f"cannot run {argv[0]}. Give a program on PATH or an executable file, such as python.")
 
 
 def _check_capriccio(data_dir: Path, flags: list[str], recurrences: int) -> None:

@@ -17,7 +17,7 @@ from perjoule.study.recur.traces import Profiles, Runs
 
 
 class Expectation(NamedTuple):
-    """With its expected figures for one recurrence, restarts included and profiling not."""
+    """A setting, with its expected figures for one recurrence, restarts included and profiling not."""
 
     size: int
     limit_w: float | None
@@ -35,7 +35,8 @@ class TracedJob:
     eta: float
 
     def default_recurrences(self) -> int:
-        return 2 * len(self.profiles) * len({limit for profile in self.profiles.values() for limit in profile})
+        limits = set().union(*self.profiles.values())
+        return 2 * len(self.profiles) * len(limits)
 
     def _limited(self, size: int) -> dict[float, tuple[float, float]]:
         return {limit: epoch for limit, epoch in self.profiles[size].items() if limit is not None}
@@ -56,7 +57,7 @@ class TracedJob:
         return Expectation(size, limit_w, energy_j, time_s, cost(energy_j, time_s, self.eta, self.max_power_w))
 
     def untuned(self, size: int) -> Expectation | None:
-        """At the highest limit. None if no run of this size reaches the target in time."""
+        """Return the expectation at the highest limit. None if no run of this size reaches the target in time."""
         return self._expected(size, max(self._limited(size), default=None))
 
     def tuned(self, size: int) -> Expectation | None:

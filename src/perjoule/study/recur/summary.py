@@ -26,7 +26,7 @@ def _by_size(trials: list[SeriesTrial]) -> dict[int, list[CostRecord]]:
 
 
 def _per_success(results: list[CostRecord], figure: str) -> float | None:
-    """The misses are charged to the successes."""
+    """Return a figure for each success, with the misses charged to the successes."""
     successes = sum(result.status == REACHED for result in results)
     return sum(getattr(result, figure) or 0.0 for result in results) / successes if successes else None
 
@@ -67,11 +67,13 @@ def _setting(size: int, limit_w: float | None) -> str:
 
 def _change(new: float, old: float, what: str) -> str:
     percent = f"{abs(new / old - 1):.1%}"
-    return f"the same {what}" if percent == "0.0%" else f"{percent} {'less' if new < old else 'more'} {what}"
+    if percent == "0.0%":
+        return f"the same {what}"
+    return f"{percent} {'less' if new < old else 'more'} {what}"
 
 
 def _trials(number: int) -> str:
-    return f"{number:,} trial" + "s" * (number != 1)
+    return "1 trial" if number == 1 else f"{number:,} trials"
 
 
 def _progress(trials: list[SeriesTrial], planned: int, policy: str) -> str:
@@ -79,11 +81,12 @@ def _progress(trials: list[SeriesTrial], planned: int, policy: str) -> str:
 
 
 def _unsteady(entries: Sequence[SeriesEntry]) -> list[str]:
-    named = [
-        f"Recurrence {request.recurrence}, try {request.attempt} (batch size {request.size}): {throughput.why}."
-        for (request, _), _, _, throughput in entries
-        if throughput.unsteady
-    ]
+    named = []
+    for entry in entries:
+        request = entry.trial.request
+        if entry.throughput.unsteady:
+            trial = f"Recurrence {request.recurrence}, try {request.attempt} (batch size {request.size})"
+            named.append(f"{trial}: {entry.throughput.why}.")
     warning = (
         f"Not steady: {_trials(len(named))}. The policy took such a trial's cost as it was, "
         "so it may have misjudged that batch size and its power limit."
@@ -107,18 +110,18 @@ def live_study(entries: Sequence[SeriesEntry], planned: int, policy: str, first:
             )
     findings += [*_unsteady(entries), _progress(trials, planned, policy)]
     if known := [result for _, result in trials if result.cost]:
-        energy_j, time_s = (sum(getattr(result, figure) for result in known) for figure in ("energy_j", "time_s"))
+        energy_j = sum(result.energy_j or 0.0 for result in known)
+        time_s = sum(result.time_s or 0.0 for result in known)
         origin = f"Energy source: {source}" if source else "The energy is what the training command reported"
         grades = {entry.energy_quality for entry in entries if entry.energy_quality}
         quality = f", of {' and '.join(sorted(grades))} quality" if grades else ""
-        rest = f", without {_trials(len(trials) - len(known))} that left no figures"
-        findings.append(
-            f"{origin}{quality}. In all {shown(energy_j)} J and {shown(time_s)} s{rest * (len(known) < len(trials))}."
-        )
-    rows: list[list[Cell]] = [
-        [request.recurrence, request.attempt, request.size, got.limit_w, got.status, *got[1:5]]
-        for request, got in trials
-    ]
+        unknown = len(trials) - len(known)
+        rest = f", without {_trials(unknown)} that left no figures" if unknown else ""
+        findings.append(f"{origin}{quality}. In all {shown(energy_j)} J and {shown(time_s)} s{rest}.")
+    rows: list[list[Cell]] = []
+    for request, result in trials:
+        figures = (result.epochs, result.energy_j, result.time_s, result.cost)
+        rows.append([request.recurrence, request.attempt, request.size, result.limit_w, result.status, *figures])
     columns = ["Recurrence", "Try", "Batch size", "Limit (W)", "Status", "Epochs", *_columns(label)]
     if any(entry.throughput.quality for entry in entries):
         columns.append("Throughput")
@@ -144,7 +147,7 @@ class Simulation:
         return {"default": self.job.untuned(self.first), "chosen": chosen, "best": self.job.best()}
 
     def _regret(self) -> list[float]:
-        """After each recurrence: the cost so far above that of the best setting, in runs of the best setting."""
+        """Return the cost so far above the best setting's, after each recurrence and in runs of that setting."""
         best = self.job.best()
         assert best
         totals = itertools.accumulate((result.cost or 0) / best.cost for _, result in self.trials)
@@ -159,18 +162,9 @@ class Simulation:
             "trace_energy_source": self.trace_energy_source,
             "max_power": self.job.max_power_w,
             "recurrences": finished(self.trials),
-            **{name: found and dict(zip(keys, found, strict=True)) for name, found in self._settings().items()},
+            **{name: setting and dict(zip(keys, setting, strict=True)) for name, setting in self._settings().items()},
             "regret": self._regret()[-1] if whole else None,
-            "history": [
-                {
-                    "bs": request.size,
-                    "pl": r.limit_w,
-                    "energy": r.energy_j,
-                    "reached": r.status == REACHED,
-                    "time": r.time_s,
-                }
-                for request, r in self.trials
-            ],
+            "history": [_history_entry(trial) for trial in self.trials],
         }
 
     def _findings(self) -> list[str]:
@@ -185,7 +179,7 @@ class Simulation:
             findings.append(f"No saving can be given: the default, batch size {self.first}, never reaches the target.")
         if finished(self.trials) == self.planned:
             regret = round(self._regret()[-1], 6) + 0.0  # never "-0.00" from rounding errors
-            luck = " It is negative because the runs drawn were shorter than average." * (regret < 0)
+            luck = " It is negative because the runs drawn were shorter than average." if regret < 0 else ""
             findings.append(
                 f"Regret against the best possible, {_setting(*best[:2])}: {regret:.2f} of its runs, "
                 f"or {regret / self.planned:.1%}.{luck}"
@@ -196,10 +190,23 @@ class Simulation:
 
     def study(self) -> Study:
         label = "estimated replay" if self.trace_energy_source == "estimated" else "replay"
-        rows: list[list[Cell]] = [[name, *found] for name, found in self._settings().items() if found]
+        rows: list[list[Cell]] = [[name, *setting] for name, setting in self._settings().items() if setting]
         expected = Table("Expected for one recurrence", ["Setting", "Batch size", "Limit (W)", *_columns(label)], rows)
         points: list[tuple[float, float]] = list(enumerate(self._regret(), 1))
         line = {self.policy: points[:: 1 + len(points) // _MOST_POINTS]}
         regret = StudyChart(f"Regret ({label})", "Recurrence", "Extra cost, in runs of the best setting", lines=line)
         tables, charts = [_size_table(self.trials, label), expected], [*_charts(self.trials, label), regret]
         return Study("simulate", "A recurring job, simulated", self._findings(), tables, charts)
+
+
+def _history_entry(trial: SeriesTrial) -> dict[str, Any]:
+    """Return a trial under the names that Zeus's simulator gives its figures."""
+    request, result = trial
+    reached = result.status == REACHED
+    return {
+        "bs": request.size,
+        "pl": result.limit_w,
+        "energy": result.energy_j,
+        "reached": reached,
+        "time": result.time_s,
+    }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection
 from pathlib import Path
@@ -32,7 +33,9 @@ def _text(value: str | float) -> str:
 
 
 def _choose(flag: str, given: Value | None, default: Value, known: Collection[Value], scope: str, more: str) -> Value:
-    wanted = next(iter(known)) if given is None and len(known) == 1 else default if given is None else given
+    if len(known) == 1:
+        default = next(iter(known))
+    wanted = default if given is None else given
     for value in sorted(known, key=lambda value: value != wanted):
         if _text(value).lower() == _text(wanted).lower():
             return value
@@ -49,9 +52,12 @@ def choose_gpu(folder: Path, gpu: str | None) -> str:
 
 
 def choose_workload(folder: Path, trace: Trace, names: tuple[str | None, ...]) -> TracedWorkload:
-    """`names` are the dataset, the model and the optimizer."""
+    """Return the workload that fits `names`, which are the dataset, the model and the optimizer."""
     given = [name and name.lower() for name in names]
-    fitting = [w for w in trace.profiles if all(name in (None, part) for name, part in zip(given, w, strict=True))]
+    fitting = []
+    for workload in trace.profiles:
+        if all(name in (None, part) for name, part in zip(given, workload, strict=True)):
+            fitting.append(workload)
     usual = TracedWorkload(*(name or default for name, default in zip(given, WORKLOAD, strict=True)))
     if len(fitting) == 1 or usual in fitting:
         return usual if usual in fitting else fitting[0]
@@ -67,7 +73,7 @@ def choose_target(trace: Trace, workload: TracedWorkload, target: float | None) 
 
 def choose_first_size(job: TracedJob, size: int | None) -> int:
     if not job.best():
-        fewest = min((epochs or math.inf for runs in job.runs.values() for epochs in runs), default=math.inf)
+        fewest = min(filter(None, itertools.chain.from_iterable(job.runs.values())), default=math.inf)
         remedy = f"Give --max_epochs {fewest} or more." if fewest < math.inf else "Give an easier --target_metric."
         raise InputError(f"no run in the trace reaches the target within {job.max_epochs} epochs. {remedy}")
     if size is None:

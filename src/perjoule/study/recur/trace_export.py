@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -70,13 +71,15 @@ def _check_alike(first: StoredSeries, other: StoredSeries) -> None:
 
 
 def _profile(folder: Path, size: int) -> dict[float, tuple[float, float]]:
-    """Watts and batches a second by limit, as far as the trainer has profiled them."""
+    """Return watts and batches a second by limit, as far as the trainer has profiled them."""
     try:
         stored = json.loads((folder / f"bs{size}.power.json").read_bytes())
-        pairs = {
-            int(key) / 1000: (watts, stored["train_throughput"][key]) for key, watts in stored["train_power"].items()
-        }
-        return {limit: pair for limit, pair in pairs.items() if all(value and value > 0 for value in pair)}
+        profile = {}
+        for key, watts in stored["train_power"].items():
+            limit_w, pair = int(key) / 1000, (watts, stored["train_throughput"][key])
+            if all(value and value > 0 for value in pair):
+                profile[limit_w] = pair
+        return profile
     except FileNotFoundError:
         return {}
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -89,7 +92,10 @@ def _mean_epoch(results: Iterable[CostRecord]) -> Epoch:
 
 
 def _epochs_by_limit(series: Sequence[StoredSeries], size: int) -> dict[float | None, Epoch]:
-    """A limit that trials ran at has their mean epoch. Another has that, scaled by what profiling found."""
+    """Return an epoch at each limit.
+
+    A limit that trials ran at has their mean epoch. Another has that, scaled by what profiling found.
+    """
     ran: dict[float | None, list[CostRecord]] = {}
     scaled: dict[float | None, list[Epoch]] = {}
     for one in series:
@@ -108,16 +114,20 @@ def _epochs_by_limit(series: Sequence[StoredSeries], size: int) -> dict[float | 
             for limit, (other_watts, other_speed) in profile.items():
                 other = Epoch(epoch.power_w * other_watts / watts, epoch.time_s * speed / other_speed)
                 scaled.setdefault(limit, []).append(other)
-    epochs = {limit: Epoch(*map(fmean, zip(*found, strict=True))) for limit, found in scaled.items()}
+    epochs = {limit: Epoch(*map(fmean, zip(*estimates, strict=True))) for limit, estimates in scaled.items()}
     epochs.update({limit: _mean_epoch(results) for limit, results in ran.items()})
     return epochs if len(epochs) == 1 else {limit: epochs[limit] for limit in sorted(filter(None, epochs))}
 
 
 def export_trace(folders: list[Path], out: Path, gpu: str, dataset: str | None, model: str | None) -> tuple[int, int]:
-    """Returns how many runs it wrote, and how many it left out: a trial that was stopped early has no known length."""
+    """Write the trace files, and return how many runs went in and how many were left out.
+
+    A trial that was stopped early has no known length.
+    """
     if not re.fullmatch(r"[\w.+-]{1,100}", gpu):
         raise InputError(f"--gpu {gpu!r} becomes part of a file name. Use letters, digits, dots and hyphens.")
-    series = [_read_series(folder) for folder in {folder.resolve(): folder for folder in folders}.values()]
+    distinct = {folder.resolve(): folder for folder in folders}
+    series = [_read_series(folder) for folder in distinct.values()]
     for other in series[1:]:
         _check_alike(series[0], other)
     settings, max_power_w, source = series[0].settings, series[0].max_power_w(), series[0].metering.energy_source
@@ -126,7 +136,7 @@ def export_trace(folders: list[Path], out: Path, gpu: str, dataset: str | None, 
     names = [name.lower() for name in (dataset, model or Path(trained or "custom").name)]
 
     runs: dict[int, list[CostRecord]] = {}
-    trials = sorted((trial for one in series for trial in one.trials), key=lambda trial: trial.request.size)
+    trials = sorted(itertools.chain.from_iterable(one.trials for one in series), key=lambda trial: trial.request.size)
     for request, result in trials:
         if result.status == REACHED or result.epochs >= settings["max_epochs"]:
             runs.setdefault(request.size, []).append(result)

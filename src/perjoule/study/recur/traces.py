@@ -49,18 +49,18 @@ class Trace:
     cut: tuple[str, ...] = ()  # last rows that were dropped
 
     def left_out(self, workload: TracedWorkload) -> str | None:
-        """What only one file has of this workload, or under a name that may be a slip for it; and cut rows."""
+        """Name the cut rows, and what only one file has of this workload or under a name that may be a slip for it."""
         sizes: dict[TracedWorkload, list[str]] = {}
         for other, size in sorted(self.unmatched):
             differing = sum(ours != theirs for ours, theirs in zip(workload, other, strict=True))
             if other == workload or (differing == 1 and other not in self.profiles):
                 sizes.setdefault(other, []).append(str(size))
         listed = "; ".join(f"{' '.join(other)!r} at batch size {', '.join(some)}" for other, some in sizes.items())
-        notes = [f"Left out, since only one of the two trace files has it: {listed}."] * bool(listed)
-        notes += [
-            f"Left out, since it may have been cut: {row}. If it is whole, end it with a line break."
-            for row in self.cut
-        ]
+        notes = []
+        if listed:
+            notes.append(f"Left out, since only one of the two trace files has it: {listed}.")
+        for row in self.cut:
+            notes.append(f"Left out, since it may have been cut: {row}. If it is whole, end it with a line break.")
         return " ".join(notes) or None
 
 
@@ -104,7 +104,7 @@ class _Row:
 
 
 def _rows(path: Path, columns: tuple[str, ...], cut: list[str]) -> Iterator[_Row]:
-    """A last row that may have been cut is named in `cut` instead."""
+    """Yield a trace file's rows. A last row that may have been cut is named in `cut` instead."""
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"{path} is larger than {MOST_BYTES >> 20} MiB. Keep only the workloads that you simulate.")
 
@@ -149,7 +149,10 @@ def _read_runs(path: Path, cut: list[str]) -> dict[TracedWorkload, dict[float, R
 def read_trace(folder: Path, gpu: str) -> Trace:
     cut: list[str] = []
     runs, path = _read_runs(folder / TRAIN_FILE, cut), folder / power_file(gpu)
-    trained = {(workload, size) for workload in runs for sizes in runs[workload].values() for size in sizes}
+    trained = set()
+    for workload, by_target in runs.items():
+        for sizes in by_target.values():
+            trained.update([(workload, size) for size in sizes])
     profiles: dict[TracedWorkload, Profiles] = {}
     max_power_w, sources, powered = 0.0, set(), set()
     for row in _rows(path, POWER_COLUMNS, cut):
@@ -170,12 +173,15 @@ def read_trace(folder: Path, gpu: str) -> Trace:
         raise InputError(f"{path} and {TRAIN_FILE} share no workload and batch size. Give files that belong together.")
     if len(sources) > 1:
         raise InputError(f"{path} mixes energy sources, which cannot be compared. Keep the rows of one.")
-    joined = {
-        workload: {
-            target: both
-            for target, sizes in sorted(runs[workload].items())
-            if (both := {size: sizes[size] for size in sorted(sizes) if size in profiles[workload]})
-        }
-        for workload in profiles
-    }
+    joined = {workload: _with_profile(runs[workload], profiles[workload]) for workload in profiles}
     return Trace(joined, profiles, max_power_w, sources.pop(), trained ^ powered, tuple(cut))
+
+
+def _with_profile(by_target: dict[float, Runs], profiles: Profiles) -> dict[float, Runs]:
+    """Keep the batch sizes that have a power profile, and the targets that have any of those."""
+    kept = {}
+    for target, runs in sorted(by_target.items()):
+        profiled = {size: runs[size] for size in sorted(runs) if size in profiles}
+        if profiled:
+            kept[target] = profiled
+    return kept

@@ -29,6 +29,7 @@ _SMALL_STORE = 2**27  # trials exchange no data, and Ray would take a third of t
 
 @contextlib.contextmanager
 def connected(options: dict[str, Any], log: Path) -> Iterator[Capacity]:
+    """Start or join Ray, and yield what its largest nodes have."""
     nodes = _allocated_nodes()
     with contextlib.ExitStack() as stack:
         if "address" in options:
@@ -36,22 +37,24 @@ def connected(options: dict[str, Any], log: Path) -> Iterator[Capacity]:
             stack.callback(ray.shutdown)
         else:
             settings = stack.enter_context(private_home(secrets.token_hex(32), one_machine=not nodes))
-            own = {"object_store_memory": _SMALL_STORE, "_temp_dir": settings["HOME"], **options}
+            head = {"object_store_memory": _SMALL_STORE, "_temp_dir": settings["HOME"], **options}
             if nodes:  # this process may be on a login node, so it offers nothing itself
-                resources = {name: own.pop(name) for name in _NODE_RESOURCES if name in own}
-                own.update(num_cpus=0, num_gpus=0, object_store_memory=_SMALL_STORE, _node_ip_address=_head_address())
+                resources = {name: head.pop(name) for name in _NODE_RESOURCES if name in head}
+                head.update(num_cpus=0, num_gpus=0, object_store_memory=_SMALL_STORE, _node_ip_address=_head_address())
             else:
-                own.setdefault("num_cpus", len(os.sched_getaffinity(0)))
-            ray = _init(settings, {**own, "address": "local", "include_dashboard": False})
+                head.setdefault("num_cpus", len(os.sched_getaffinity(0)))
+            ray = _init(settings, {**head, "address": "local", "include_dashboard": False})
             stack.callback(ray.shutdown)
             if nodes:
                 stack.enter_context(_slurm_nodes(ray, nodes, resources, log))
         alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        yield Capacity(*(int(max(node.get(kind, 0) for node in alive)) for kind in ("CPU", "GPU")))
+        cpus = max(node.get("CPU", 0) for node in alive)
+        gpus = max(node.get("GPU", 0) for node in alive)
+        yield Capacity(int(cpus), int(gpus))
 
 
 def _allocated_nodes() -> int:
-    """0 unless a Slurm allocation has nodes that this process is not on."""
+    """Return the nodes of a Slurm allocation, or 0 unless it has some that this process is not on."""
     nodes = int(os.environ.get("SLURM_JOB_NUM_NODES") or 0)
     return nodes if nodes > 1 or "SLURMD_NODENAME" not in os.environ else 0
 
@@ -82,7 +85,10 @@ def _init(settings: dict[str, str], options: dict[str, Any]) -> Any:
 
 @contextlib.contextmanager
 def _slurm_nodes(ray: Any, nodes: int, resources: dict[str, Any], log: Path) -> Iterator[None]:
-    """The token travels in the environment, where other users cannot read it."""
+    """Start Ray on each node of the allocation.
+
+    The token travels in the environment, where other users cannot read it.
+    """
     step = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--whole", "--overlap"]
     step += ["--cpu-bind=none", "--export=ALL", sys.executable, "-m", "perjoule.study.sweep.private_ray"]
     step += [ray.get_runtime_context().gcs_address, json.dumps(resources), str(log.absolute())]

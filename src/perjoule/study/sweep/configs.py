@@ -19,7 +19,9 @@ _FOR_ONE_RUN = ("zeus", "profile")  # trials would write the same files
 def read_config(path: Path) -> FineTuneSpec:
     from perjoule.core.schema import Texts, optional_keys, validate
 
-    options = {name: p for p in CAPRICCIO.spec.parameters() for name in (p.alias, p.name) if name}
+    options = {}
+    for p in CAPRICCIO.spec.parameters():
+        options.update(dict.fromkeys(filter(None, (p.alias, p.name)), p))
     settings = read_settings(path, 'Give train.py\'s options, as in {"learning_rate": 5e-5}.', nulls=("~", "null"))
     for name, value in settings.values.items():
         if value == []:

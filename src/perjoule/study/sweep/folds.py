@@ -40,7 +40,10 @@ def _split(name: str, prefix: str) -> Fold:
 
 
 def find_folds(prefix: Path) -> list[Fold]:
-    """Of equal ones, as Capriccio has for days with no tweets, the first: the others would count it again."""
+    """Return the folds that a prefix names.
+
+    Of equal ones, as Capriccio has for days with no tweets, it takes the first: the others would count it again.
+    """
     distinct: dict[str, Fold] = {}
     for fold in _all_folds(prefix):
         distinct.setdefault(fold.digest, fold)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import math
 from collections.abc import Sequence
@@ -38,7 +39,7 @@ class SweepTrial(NamedTuple):
         return ", ".join(filter(None, (*self.experiment, self.fold.name, f"seed {self.spec.seed}")))
 
     def key(self, asked_share: tuple[int | None, float | None]) -> str:
-        """The same for the same work on the same cores and GPUs, wherever its data lies."""
+        """Return a name that is the same for the same work on the same cores and GPUs, wherever its data lies."""
         work = asdict(replace(self.spec, train_file=None, dev_file=None, test_file=None))
         chosen = {name: value for name, value in work.items() if value != getattr(CAPRICCIO.spec, name)}
         text = json.dumps([chosen, self.fold.digest, asked_share], sort_keys=True)
@@ -63,7 +64,7 @@ class Share(NamedTuple):
 
 
 def plan(prefix: Path, configs: Sequence[Path], models: Sequence[str], seeds: Sequence[int]) -> list[SweepTrial]:
-    """Where no models or seeds are given, each config's own hold."""
+    """Return a trial for every combination. Where no models or seeds are given, each config's own hold."""
     for flag, values in (("--config", configs), ("--model", models), ("--seeds", seeds)):
         if len(set(values)) < len(values):
             raise InputError(f"{flag} has a value twice, which would count one trial as two. Give each once.")
@@ -75,13 +76,11 @@ def plan(prefix: Path, configs: Sequence[Path], models: Sequence[str], seeds: Se
         raise InputError(f"these make {count} trials, and a sweep takes at most {MAX_TRIALS}. Split it.")
     for path in folds[0].files.values():  # a fault in a later fold fails only that fold's trials
         read_examples(path)
-    return [
-        SweepTrial(config, model, fold, _spec(spec, model, fold, seed))
-        for config, spec in specs.items()
-        for model in models or [spec.model_name_or_path]
-        for fold in folds
-        for seed in seeds or [spec.seed]
-    ]
+    trials = []
+    for config, spec in specs.items():
+        for model, fold, seed in itertools.product(models or [spec.model_name_or_path], folds, seeds or [spec.seed]):
+            trials.append(SweepTrial(config, model, fold, _spec(spec, model, fold, seed)))
+    return trials
 
 
 def _spec(config: FineTuneSpec, model: str, fold: Fold, seed: int) -> FineTuneSpec:
@@ -98,7 +97,7 @@ def _spec(config: FineTuneSpec, model: str, fold: Fold, seed: int) -> FineTuneSp
 
 
 def share_of(spec: FineTuneSpec, node: Capacity, cpus: int | None, gpus: float | None) -> Share:
-    """`cpus` and `gpus` are what the user asked for each trial, if anything."""
+    """Return what a trial takes of a node. `cpus` and `gpus` are what the user asked for each trial, if anything."""
     if gpus is None:
         weights = 12 * layer_count(spec.model_name_or_path) * width(spec.model_name_or_path) ** 2
         on_gpus = spec.platform.accelerator and not spec.platform.is_ipu
@@ -117,7 +116,7 @@ def share_of(spec: FineTuneSpec, node: Capacity, cpus: int | None, gpus: float |
 
 
 def on_share(spec: FineTuneSpec, share: Share) -> FineTuneSpec:
-    """Several GPUs divide the batch, so that every model trains with the config's."""
+    """Fit a trial to its share. Several GPUs divide the batch, so that every model trains with the config's."""
     if spec.batch_size % share.ranks:
         raise InputError(
             f"{spec.model_name_or_path} gets {share.ranks} GPUs, which cannot divide a batch of {spec.batch_size}. "

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from perjoule.core.rendezvous import own_address
-from perjoule.study.processes import run_processes
+from perjoule.study.runner import run_processes
 
 NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
 _LONGEST_FOLDER = 20  # Ray adds 70 characters, and a socket's path may have 107
@@ -23,7 +23,7 @@ _LONGEST_FOLDER = 20  # Ray adds 70 characters, and a socket's path may have 107
 
 @contextlib.contextmanager
 def private_home(token: str, one_machine: bool) -> Iterator[dict[str, str]]:
-    """Yields the variables. HOME is also the folder for Ray's own files."""
+    """Yield Ray's variables. HOME is also the folder for its own files."""
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_FOLDER else "/tmp"
     with tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")  # stops the metadata requests
@@ -38,7 +38,7 @@ def private_home(token: str, one_machine: bool) -> Iterator[dict[str, str]]:
         }
 
 
-def _be_a_node(head: str, resources: str, log: str) -> int:
+def _run_node(head: str, resources: str, log: str) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     options = {"num_cpus": int(os.environ["SLURM_CPUS_ON_NODE"]), **json.loads(resources)}
     # Ports that the kernel picks, since two sweeps may share a node.
@@ -46,13 +46,13 @@ def _be_a_node(head: str, resources: str, log: str) -> int:
     options.update(dict.fromkeys(("min_worker_port", "max_worker_port", "dashboard_agent_listen_port"), 0))
     with private_home(os.environ["RAY_AUTH_TOKEN"], one_machine=False) as settings:
         options["temp_dir"] = settings["HOME"]
-        flags = [
-            f"--{name.strip('_').replace('_', '-')}={json.dumps(value) if isinstance(value, dict) else value}"
-            for name, value in options.items()
-        ]
+        flags = []
+        for name, value in options.items():
+            text = json.dumps(value) if isinstance(value, dict) else value
+            flags.append(f"--{name.strip('_').replace('_', '-')}={text}")
         command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *flags]
         return run_processes(command, Path(log), [{**os.environ, **settings}]) or 0
 
 
 if __name__ == "__main__":
-    sys.exit(_be_a_node(*sys.argv[1:]))
+    sys.exit(_run_node(*sys.argv[1:]))

@@ -56,7 +56,10 @@ def _parsed(text: str, source: str) -> dict[str, Any]:
 
 
 def ray_options(flag: str) -> dict[str, Any]:
-    """The flag's values go over the variable's. `address` is there only if a cluster is to be joined."""
+    """Return the arguments of ray.init().
+
+    The flag's values go over the variable's. `address` is there only if a cluster is to be joined.
+    """
     options: dict[str, Any] = {"address": os.environ.get("RAY_ADDRESS") or "local"}
     options.update(_parsed(os.environ.get("OPT_FOR_RAY", ""), "OPT_FOR_RAY"), **_parsed(flag, "--ray-args"))
     if options["address"] == "local":

@@ -15,17 +15,17 @@ _ENERGY_KEYS = ("source", "quality", "reasons", "reason_codes")
 
 
 def _entry(out: Path, status: str, reason: str | None, result: dict[str, Any]) -> dict[str, Any]:
-    """What the journal keeps of a trial."""
+    """Return what the journal keeps of a trial."""
     entry: dict[str, Any] = {"status": status, "reason": reason, "folder": out.name}
     if result:
         entry["energy"] = {name: value for name, value in result["energy"].items() if name in _ENERGY_KEYS}
-        entry["devices"] = [{name: device[name] for name in ("host", "name")} for device in result["devices"]]
+        entry["devices"] = [{"host": device["host"], "name": device["name"]} for device in result["devices"]]
         entry.update(metrics=result["metrics"], throughput=result.get("throughput"))
     return entry
 
 
 def attempt(flags: list[str], folder: str, ranks: int, variables: dict[str, str]) -> dict[str, Any]:
-    """Each attempt has its own folder. One that succeeded while nobody was left to hear of it is not repeated."""
+    """Run a trial in a folder of its own. One that succeeded while nobody was left to hear of it is not repeated."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     for number in itertools.count(1):
         out = Path(folder, f"try-{number}")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from perjoule.core.errors import InputError, RunFailure, is_disk_full
 from perjoule.core.files import check_space
-from perjoule.core.flags import to_flags
+from perjoule.core.flags import to_argv
 from perjoule.core.run_folder import FAILED, OK
 from perjoule.core.study_record import Study
 from perjoule.study.journal import Journal
@@ -53,7 +53,10 @@ class Sweep:
         return [summary.run_row(trial, self._entries[key]) for trial, key in pairs if key in self._entries]
 
     def run(self) -> Study:
-        """Trials are known by their work, so a sweep can be resumed with more seeds, models or configs."""
+        """Run the trials that the journal lacks.
+
+        Trials are known by their work, so a sweep can be resumed with more seeds, models or configs.
+        """
         with Journal(self._folder, "sweep-journal", {}) as journal:
             stored = journal.read(lambda entry: (entry["key"], entry["status"], entry))
             self._entries = {key: entry for key, status, entry in stored if status == OK}
@@ -83,16 +86,17 @@ class Sweep:
             trial, now = todo[entry["key"]], datetime.datetime.now()
             figures = summary.figures_line(summary.run_row(trial, entry))
             what = figures if entry["status"] == OK else f"{entry['status']}: {entry['reason']}"
-            end = f"; expected to finish at {began + (now - began) * len(todo) / done:%F %T}" * (done < len(todo))
-            self._log(f"[{done}/{len(todo)}] {trial.name}: {what}{end}")
+            line = f"[{done}/{len(todo)}] {trial.name}: {what}"
+            if done < len(todo):
+                line += f"; expected to finish at {began + (now - began) * len(todo) / done:%F %T}"
+            self._log(line)
 
     def _run_on_ray(self, todo: dict[str, SweepTrial], capacity: Capacity) -> Iterator[dict[str, Any]]:
         import ray
 
         resources = self._resources
-        shares = {
-            k: share_of(t.spec, capacity, resources.cpus_per_trial, resources.gpus_per_trial) for k, t in todo.items()
-        }
+        asked = resources.cpus_per_trial, resources.gpus_per_trial
+        shares = {key: share_of(trial.spec, capacity, *asked) for key, trial in todo.items()}
         specs = {key: on_share(trial.spec, shares[key]) for key, trial in todo.items()}
         task = ray.remote(max_retries=_RETRIES_AFTER_A_LOST_WORKER)(remote.attempt)
 
@@ -100,9 +104,8 @@ class Sweep:
             share = shares[key]
             variables = {"HOME": str(Path.home()), "OMP_NUM_THREADS": str(max(1, share.cpus // share.ranks))}
             variables.update(CAPRICCIO.environment(specs[key]))
-            flags = [word for flag in to_flags(specs[key]) for word in flag]
             placed = task.options(num_cpus=share.cpus, num_gpus=share.gpus)
-            return placed.remote(flags, str(self._folder / "trials" / key), share.ranks, variables)
+            return placed.remote(to_argv(specs[key]), str(self._folder / "trials" / key), share.ranks, variables)
 
         groups = itertools.groupby(todo, lambda key: resources.cool_down_s and todo[key].experiment)
         for number, (_, keys) in enumerate(groups):
@@ -121,5 +124,7 @@ class Sweep:
                     detail = str(error).strip().splitlines()[-1]
                     entry = {"status": FAILED, "reason": f"Ray lost the trial: {detail}", "folder": ""}
                 folder, share = os.path.join("trials", key, entry["folder"]), shares[key]
-                alone_on = "node" if share.whole_node or len(todo) == 1 else "gpu" if share.gpus >= 1 else None
+                alone_on = "gpu" if share.gpus >= 1 else None
+                if share.whole_node or len(todo) == 1:
+                    alone_on = "node"
                 yield {**entry, "key": key, "folder": folder, "alone_on": alone_on}

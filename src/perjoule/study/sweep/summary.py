@@ -36,13 +36,16 @@ Row = dict[str, Any]
 
 
 def _energy_source(entry: Mapping[str, Any]) -> str | None:
-    """An estimate counts the trial's own processes. A sensor counts whoever else is on its device too."""
+    """Return the source of a trial's energy, or SHARED.
+
+    An estimate counts the trial's own processes. A sensor counts whoever else is on its device too.
+    """
     energy = entry.get("energy")
     if entry["status"] != OK or not energy or not energy["source"]:
         return None
     others_seen = SHARED_DEVICE in reason_codes(energy)
-    own = {"node": [energy["source"]], "gpu": [f"{gpu.sensor}:gpu" for gpu in GPUS], None: []}[entry["alone_on"]]
-    return energy["source"] if energy["source"] in (*own, ESTIMATED) and not others_seen else SHARED
+    unshared = {"node": [energy["source"]], "gpu": [f"{gpu.sensor}:gpu" for gpu in GPUS], None: []}[entry["alone_on"]]
+    return energy["source"] if energy["source"] in (*unshared, ESTIMATED) and not others_seen else SHARED
 
 
 def run_row(trial: SweepTrial, entry: Mapping[str, Any]) -> Row:
@@ -71,7 +74,7 @@ def run_row(trial: SweepTrial, entry: Mapping[str, Any]) -> Row:
 
 
 def mean_and_error(values: Sequence[float]) -> tuple[float | None, float | None]:
-    """One value has no standard error."""
+    """Return the mean and its standard error, which one value does not have."""
     if len(values) < 2:
         return next(iter(values), None), None
     return fmean(values), standard_error(values)
@@ -101,14 +104,17 @@ def experiment_rows(runs: Sequence[Row]) -> list[Row]:
 
 def with_error(row: Row, column: str) -> str:
     mean, error = row[f"{column}_mean"], row[f"{column}_se"]
-    return shown(mean) + ("" if error is None else f" ± {error:.2g}" if error < 10 else f" ± {error:,.0f}")
+    if error is None:
+        return shown(mean)
+    return f"{shown(mean)} ± {error:.2g}" if error < 10 else f"{shown(mean)} ± {error:,.0f}"
 
 
 def figures_line(row: Row) -> str:
-    """For the log: a run's figures, or an experiment's."""
+    """Return a run's figures, or an experiment's, for the log."""
     texts = {m.title: shown(row[name]) if name in row else with_error(row, name) for name, m in _FIGURES.items()}
     parts = [f"{title[0].lower()}{title[1:]} {text}" for title, text in texts.items() if text]
-    parts += ["not steady"] * Throughput(row["throughput_quality"]).unsteady
+    if Throughput(row["throughput_quality"]).unsteady:
+        parts.append("not steady")
     return ", ".join(parts) + (f" [{row['energy_source']}]" if row["energy_source"] else "")
 
 
@@ -116,10 +122,12 @@ def write_summary(folder: Path, runs: Sequence[Row], planned: int) -> Study:
     experiments = experiment_rows(runs)
     for name, records in (("runs.csv", runs), ("experiments.csv", experiments)):
         write_text(folder / name, csv_text([records[0], *(record.values() for record in records)]))
-    rows: list[list[Cell]] = [
-        [e["config"], e["model"], e["n"], e["failed"] or None, *(with_error(e, column) for column in _FIGURES)]
-        for e in experiments
-    ]
+    rows: list[list[Cell]] = []
+    for experiment in experiments:
+        figures = [with_error(experiment, column) for column in _FIGURES]
+        rows.append(
+            [experiment["config"], experiment["model"], experiment["n"], experiment["failed"] or None, *figures]
+        )
     columns = ["Config", "Model", "n", "Failed", *(metric.title for metric in _FIGURES.values())]
     table = Table("Mean ± standard error over seeds and folds", columns, rows)
     study = Study("sweep", "Fine-tuning sweep", _findings(runs, planned), [table])
@@ -148,4 +156,6 @@ def _findings(runs: Sequence[Row], planned: int) -> list[str]:
         findings += [f"{run['throughput_reasons']} (see {run['folder']})" for run in unsteady[:5]]
     findings += [f"In some trials, {subset}." for subset in dict.fromkeys(filter(None, map(subset_caveat, runs)))]
     findings += [f"{run['status']}: {run['reason']} (see {run['folder']})" for run in failed[:10]]
-    return findings + [f"runs.csv has {len(failed) - 10} more failures."] * (len(failed) > 10)
+    if len(failed) > 10:
+        findings.append(f"runs.csv has {len(failed) - 10} more failures.")
+    return findings

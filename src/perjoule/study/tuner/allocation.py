@@ -50,34 +50,45 @@ class Allocation:
         return int(self.parameters["taskspernode"])
 
     def identity(self) -> dict[str, Any]:
-        """What a trial's result depends on."""
+        """Return what a trial's result depends on."""
         counts = {name: self.parameters[name] for name in ("nodes", "taskspernode", "threadspertask")}
         return {"ranks": self.ranks, "image": self.image, **counts}
 
     def cpu_share_gib(self) -> float:
-        """A rank's share of this node's memory, in round figures so that like nodes agree."""
+        """Return a rank's share of this node's memory, in round figures so that like nodes agree."""
         return float(f"{0.9 * machine.memory_bytes() / GIB / self.ranks_per_node:.2g}")
 
     def command(self, spec: Spec) -> str:
+        """Return the `perjoule run` command that runs a specification on such an allocation."""
         workload, declared = find(spec.workload), {p.flag: p for p in spec.parameters()}
         tuning, sized = tuning_of(workload), size_parameter(workload)
         usual, parameters = to_flags(workload.spec(device=spec.device)), dict(self.parameters)
         always = [*_ALWAYS_NAMED, *(axis.name for axis in tuning.axes)]
-        skipped = [*_NEVER_NAMED, *tuning.set_by_staging, *["device_iterations"] * (not spec.platform.is_ipu)]
+        skipped = [*_NEVER_NAMED, *tuning.set_by_staging]
+        if not spec.platform.is_ipu:
+            skipped.append("device_iterations")
         for flag, *values in to_flags(spec):
             p = declared[flag]
             if p != sized and p.name not in skipped and (p.name in always or [flag, *values] not in usual):
                 parameters[p.jube] = shlex.join(values) if p.many else values[0]
-        own = [benchmark for benchmark in SHIPPED.values() if benchmark.workload == workload.name]
-        benchmark = next((benchmark for benchmark in own if spec.platform in benchmark.accelerators), own[0])
-        tags = [tuning.size_tag(spec), *[str(spec.system)] * (spec.system in systems())]
-        tags += ["synthetic"] * (not tuning.datadir(spec))
-        words = ["perjoule", "run", benchmark.name, *(["--site", self.site] if self.site else [])]
-        return shlex.join([*words, "--tag", *tags, "-p", *(f"{n}={value}" for n, value in parameters.items() if value)])
+        benchmarks = [benchmark for benchmark in SHIPPED.values() if benchmark.workload == workload.name]
+        benchmark = next((b for b in benchmarks if spec.platform in b.accelerators), benchmarks[0])
+        argv = ["perjoule", "run", benchmark.name]
+        if self.site:
+            argv += ["--site", self.site]
+        argv += ["--tag", tuning.size_tag(spec)]
+        if spec.system in systems():
+            argv.append(str(spec.system))
+        if not tuning.datadir(spec):
+            argv.append("synthetic")
+        return shlex.join([*argv, "-p", *(f"{name}={value}" for name, value in parameters.items() if value)])
 
 
 def allocation_of(context: Context, job: Job, folder: Path, site: str | None, carried: dict[str, str]) -> Allocation:
-    """`site` is its name as the user gave it. `carried` are further parameters for the winner's run."""
+    """Return the allocation of a job.
+
+    `site` is its name as the user gave it. `carried` are further parameters for the winner's run.
+    """
     parameters = {name: job.parameters[name] for name in ("nodes", "taskspernode", "threadspertask")}
     if context.gpus_per_node:
         parameters["gpus_per_node"] = parameters["taskspernode"]
@@ -99,7 +110,10 @@ def allocation_of(context: Context, job: Job, folder: Path, site: str | None, ca
 
 
 def prepare_trials(allocation: Allocation, spec: Spec) -> Path:
-    """Returns the script. A study keeps the copy of the code that it began with, so its trials stay comparable."""
+    """Write the trials' script, and return it.
+
+    A study keeps the copy of the code that it began with, so its trials stay comparable.
+    """
     folder = Path(allocation.folder)
     if not (folder / "python").exists():
         shutil.rmtree(folder / "code", ignore_errors=True)  # a kill cut the copy short
@@ -113,8 +127,11 @@ def prepare_trials(allocation: Allocation, spec: Spec) -> Path:
 _REHEARSAL_LENGTH, _REHEARSAL_BATCH = 64, 4  # the batch is per rank
 
 
-def here(spec: AnySpec, ranks: int | None, site: str | None, folder: Path) -> tuple[AnySpec, Allocation]:
-    """`spec` gets the site's device, system and sensors. With no device named or found, its sizes are shrunk."""
+def current_allocation(spec: AnySpec, ranks: int | None, site: str | None, folder: Path) -> tuple[AnySpec, Allocation]:
+    """Return the allocation of a tuning that was started by hand: this machine, or its Slurm allocation.
+
+    `spec` gets the site's device, system and sensors. With no device named or found, its sizes are shrunk.
+    """
     site = site or os.environ.get("PERJOULE_SITE")
     context = _context(spec, site)
     allocated = context.site.scheduler == "slurm"
@@ -154,7 +171,7 @@ def _context(spec: Spec, site: str | None) -> Context:
 
 
 def _slurm(name: str) -> int:
-    """A variable's first number, or 0. The CPUs of two nodes read 64(x2)."""
+    """Return a variable's first number, or 0. The CPUs of two nodes read 64(x2)."""
     number = re.match(r"\d+", os.environ.get(f"SLURM_{name}", ""))
     return int(number[0]) if number else 0
 

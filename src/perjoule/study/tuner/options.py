@@ -58,7 +58,7 @@ class TuneOptions:
     def search(
         self, spec: Spec, given: Mapping[str, Sequence[Any]], ranks: int, per_node: int, device_bytes: float | None
     ) -> Algorithm:
-        """`given` has the allowed values of the axes that the user named."""
+        """Start the search. `given` has the allowed values of the axes that the user named."""
         base = self._base(spec, ranks)
         space = make_space(find(base.workload), base, ranks, per_node, ALGORITHMS[self.algorithm].axes, given)
         objective = Objective(self.objective, None if self.max_slowdown is None else self.max_slowdown / 100)
@@ -66,6 +66,7 @@ class TuneOptions:
         return start_search(self.algorithm, space, objective, capacity)
 
     def _base(self, spec: Spec, ranks: int) -> Spec:
+        """Return the specification that all trials share, checked and with its batch and window filled in."""
         check_values(spec)
         for p in spec.parameters():
             if p.name in Setting._fields and getattr(spec, p.name) != p.default:

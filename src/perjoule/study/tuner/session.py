@@ -79,14 +79,19 @@ class Session:
         return min(self.budget.seconds - spent, self._deadline - time.monotonic())
 
     def _trials_left(self) -> float:
-        """As many as the time allows, going by those that ran to their end."""
+        """Return how many trials the budget still allows, going by the time of those that ran to their end."""
         whole = [done.record.seconds for done in self.done if done.record.result.status == OK]
         seconds = self._seconds_left()
-        by_time = seconds / statistics.fmean(whole) if whole else math.inf if seconds > 0 else 0
+        by_time = math.inf if seconds > 0 else 0
+        if whole:
+            by_time = seconds / statistics.fmean(whole)
         return min(self.budget.trials - len(self.done), by_time)
 
     def _search_may_go_on(self) -> bool:
-        """Two finalists' rounds are kept back, if that is no more than half of the budget."""
+        """Whether the budget allows another trial.
+
+        Two finalists' rounds are kept back, if that is no more than half of the budget.
+        """
         left, results = self._trials_left(), self.algorithm.results
         timed = [result for result in results.values() if result.status == OK]
         if self.algorithm.objective.name != THROUGHPUT and timed and not self._energy_source:
@@ -98,7 +103,7 @@ class Session:
         return not self.cut_short
 
     def _confirm(self) -> bool:
-        """Returns whether it must be done again, because a finalist dropped out and there are others to ask."""
+        """Measure the finalists again. Returns whether that must be repeated, since one dropped out and others wait."""
         objective = self.algorithm.objective
         finalists, left = choose_finalists(self.candidates(), objective), self._trials_left()
         while len(finalists) > 2 and len(finalists) * self.budget.rounds > left:
@@ -116,7 +121,10 @@ class Session:
         return len(self.dropped) > before and bool(successors)
 
     def _drive(self, search: Search, field: list[Setting], may_go_on: Callable[[], bool]) -> None:
-        """Rounds compare only within one `field` of finalists, so it is part of a trial's name in the journal."""
+        """Run a search's trials, or take them from the journal.
+
+        Rounds compare only within one `field` of finalists, so it is part of a trial's name in the journal.
+        """
         repeating = False
         while (trial := search.next_trial()) and may_go_on():
             key = [trial.setting, trial.compile_only, field, trial.why if field else None]
@@ -145,7 +153,7 @@ class Session:
         self._tell()
 
     def _comparable(self, record: TrialRecord) -> TrialRecord:
-        """Energy from another source than the first trial's is set aside."""
+        """Set a trial's energy aside if it is from another source than the first trial's."""
         self._energy_source = self._energy_source or record.energy_source
         if record.energy_source in (None, self._energy_source):
             return record

@@ -38,15 +38,20 @@ class Summary:
         return ", ".join(f"{self._titles[axis].lower()} {words(getattr(setting, axis))}" for axis in self._axes)
 
     def progress(self) -> str:
-        """A line about the latest trial."""
+        """Return a line about the latest trial."""
         trial, record, resumed = self._session.done[-1]
         rate = record.result.tokens_per_second
-        parts = [record.result.status, rate and f"{shown(rate)} tokens/s", "unsteady" * record.steadiness.unsteady]
-        how = ", ".join(str(part) for part in parts if part) + " (from the journal)" * resumed
+        how = record.result.status
+        if rate:
+            how += f", {shown(rate)} tokens/s"
+        if record.steadiness.unsteady:
+            how += ", unsteady"
+        if resumed:
+            how += " (from the journal)"
         return f"{len(self._session.done)}. {self.describe(trial.setting)}: {how}"
 
     def _best_known(self) -> dict[Setting, Measurement]:
-        """The finalists by their means, and the others by their one trial."""
+        """Return the finalists by their means, and the others by their one trial."""
         verdict = self._session.verdict
         known = {**self._session.candidates(), **(verdict.means if verdict else {})}
         return {setting: result for setting, result in known.items() if result.status == OK}
@@ -57,10 +62,12 @@ class Summary:
 
     def _verdict_word(self) -> str:
         verdict = self._session.verdict
-        return "unconfirmed" if not verdict else "tie" if verdict.tied or verdict.not_ruled_out else "winner"
+        if not verdict:
+            return "unconfirmed"
+        return "tie" if verdict.tied or verdict.not_ruled_out else "winner"
 
     def _energy(self) -> tuple[str, str] | None:
-        """The source, and the worst quality."""
+        """Return the energy's source, and its worst quality."""
         records = [done.record for done in self._session.done if done.record.energy_source]
         qualities = [str(record.energy_quality) for record in records]
         return (str(records[0].energy_source), worst_grade(qualities)) if records else None
@@ -85,7 +92,7 @@ class Summary:
         return Study("tune", title, findings, tables, charts)
 
     def row(self) -> dict[str, Any]:
-        """The answer, by the names that JUBE's patterns read."""
+        """Return the answer, by the names that JUBE's patterns read."""
         choice = self.choice()
         counts: dict[str, Any] = {"objective": self._objective.name, "trials": len(self._session.done)}
         counts.update(finished=not self._session.cut_short, tuned_global_batch_size=self._space.base.global_batch_size)
@@ -108,18 +115,18 @@ class Summary:
         }
 
     def _counted(self, setting: Setting) -> list[CompletedTrial]:
-        """The timed trials of a setting that the search went by."""
-        own = (done for done in self._session.done if done.trial.setting == setting)
-        return [d for d in own if d.record.result.status == OK and d.record.folder not in self._session.set_aside]
+        """Return the timed trials of a setting that the search went by."""
+        trials = (done for done in self._session.done if done.trial.setting == setting)
+        return [d for d in trials if d.record.result.status == OK and d.record.folder not in self._session.set_aside]
 
     def _unsteady(self) -> list[str]:
-        return [
-            f"Trial {int(Path(record.folder).name)} ({self.describe(trial.setting)}) was not steady, "
-            + ("and is set aside" if record.folder in self._session.set_aside else "and may have misled the search")
-            + f": {record.steadiness.why}."
-            for trial, record, _ in self._session.done
-            if record.steadiness.unsteady
-        ]
+        lines = []
+        for trial, record, _ in self._session.done:
+            if record.steadiness.unsteady:
+                name = f"Trial {int(Path(record.folder).name)} ({self.describe(trial.setting)})"
+                effect = "is set aside" if record.folder in self._session.set_aside else "may have misled the search"
+                lines.append(f"{name} was not steady, and {effect}: {record.steadiness.why}.")
+        return lines
 
     def _columns(self, *before: str) -> list[str]:
         return [*before, *(self._titles[axis] for axis in self._axes)]
@@ -136,21 +143,18 @@ class Summary:
         return [self._rate.title, self._energy_title(self._efficiency.title), "Peak GiB"]
 
     def _trials(self) -> Table:
-        rows: list[list[Cell]] = [
-            [
-                int(Path(record.folder).name),
-                *self._cells(trial.setting),
-                record.result.status + ", unsteady" * record.steadiness.unsteady,
-                *_figures(record.result),
-                trial.why,
-            ]
-            for trial, record, _ in self._session.done
-        ]
+        rows: list[list[Cell]] = []
+        for trial, record, _ in self._session.done:
+            number, status = int(Path(record.folder).name), record.result.status
+            if record.steadiness.unsteady:
+                status += ", unsteady"
+            rows.append([number, *self._cells(trial.setting), status, *_figures(record.result), trial.why])
         return Table("Trials", [*self._columns("Trial"), "Status", *self._figure_columns(), "Why it ran"], rows)
 
     def _pruned(self) -> Table:
-        groups = merged(self._session.algorithm.pruned(), ranges)
-        rows: list[list[Cell]] = [[*(cells[axis] for axis in self._axes), why] for cells, why in groups]
+        rows: list[list[Cell]] = []
+        for cells, why in merged(self._session.algorithm.pruned(), ranges):
+            rows.append([*(cells[axis] for axis in self._axes), why])
         return Table("Pruned", [*self._columns(), "Why"], rows)
 
     def _finalists(self) -> Table:
@@ -230,7 +234,7 @@ class Summary:
         return lines
 
     def _failures(self) -> list[str]:
-        """The log is quoted once for each reason."""
+        """Describe the trials that failed. The log is quoted once for each reason."""
         lines, seen = [], set()
         for trial, record, _ in self._session.done:
             number, log = int(Path(record.folder).name), self._folder / record.folder / LOG_FILE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,10 @@ class TrialRecord:
 
 @dataclass(frozen=True)
 class Trainer:
-    """`script` starts the trainer with the flags that it is given: all ranks, or one if there are several `copies`."""
+    """Runs trials.
+
+    `script` starts the trainer with the flags that it is given: all ranks, or one if there are several `copies`.
+    """
 
     folder: Path
     script: Path
@@ -58,7 +61,7 @@ class Trainer:
     unknown_flags: Collection[str] = ()  # to the study's copy of the code, which is older than they are
 
     def _new_folder(self) -> RunFolder:
-        """Never that of a trial which a kill cut short."""
+        """Make a trial's folder, never that of one which a kill cut short."""
         trials = self.folder / "trials"
         trials.mkdir(exist_ok=True)
         number = max((int(path.name) for path in trials.iterdir() if path.name.isdigit()), default=0) + 1
@@ -68,11 +71,15 @@ class Trainer:
 
     def run(self, spec: Spec, compile_only: bool, timeout_s: float) -> TrialRecord:
         folder = self._new_folder()
-        job = {"spec": asdict(spec), "world": self.ranks, "error_log": LOG_FILE}
+        job = {"spec": spec.to_dict(), "world": self.ranks, "error_log": LOG_FILE}
         write_record(folder.job, "job", job, private=holds_secrets(job))
-        flags = [word for flag in to_flags(spec) if flag[0] not in self.unknown_flags for word in flag]
-        command = ["bash", str(self.script), *flags, "--out", str(folder.path)]
-        command += ["--deadline", f"{time.time() + timeout_s:.1f}", *["--compile-only"] * compile_only]
+        command = ["bash", str(self.script)]
+        for flag, *values in to_flags(spec):
+            if flag not in self.unknown_flags:
+                command += [flag, *values]
+        command += ["--out", str(folder.path), "--deadline", f"{time.time() + timeout_s:.1f}"]
+        if compile_only:
+            command.append("--compile-only")
         cap_gib = None if spec.platform.accelerator else spec.memory_limit
         workload = find(spec.workload)
         memory = workload.memory(spec, self.ranks)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -42,7 +43,10 @@ class TuningJob:
         return self._allocation.command(replace(spec, memory_limit=self._limit))
 
     def run(self, say: Callable[[str], None], show: Callable[[Study], None]) -> bool:
-        """Returns whether a setting ran. The study is written and shown even if the tuning is interrupted."""
+        """Run the tuning, and return whether a setting ran.
+
+        The study is written and shown even if it is interrupted.
+        """
         allocation, base = self._allocation, self.algorithm.space.base
         interrupt_on_termination()
         # Algorithm, space, objective and budget may change: a trial's result does not depend on them.
@@ -62,11 +66,12 @@ class TuningJob:
         return summary.choice() is not None
 
 
-def _allowed(words: Mapping[str, Sequence[str]], spec: Spec) -> dict[str, list[Any]]:
+def _allowed(axes: Mapping[str, Sequence[str]], spec: Spec) -> dict[str, list[Any]]:
+    """Parse the values that the user allowed for each axis."""
     declared = {p.name: p for p in spec.parameters()}
     spreading = [axis.name for axis in tuning_of(find(spec.workload)).axes if axis.spreads]
     allowed: dict[str, list[Any]] = {}
-    for axis, given in words.items():
+    for axis, given in axes.items():
         p = declared[axis]
         # A quoted list is whole, and needs no comma after it.
         text = ",".join(given) if not p.many or any(" " in word for word in given) else " ".join(given)
@@ -80,5 +85,5 @@ def _allowed(words: Mapping[str, Sequence[str]], spec: Spec) -> dict[str, list[A
             raise InputError(f"{p.flag} is {' '.join(given)!r}, which leaves nothing to try. Give {wanted}.")
         if axis in spreading:
             lists = [shares * min(64, spec.ipus_per_replica) if len(shares) == 1 else shares for shares in lists]
-        allowed[axis] = list(lists) if p.many else [value for values in lists for value in values]
+        allowed[axis] = list(lists) if p.many else list(itertools.chain.from_iterable(lists))
     return allowed
