@@ -107,7 +107,7 @@ def test_one_baseline_faces_several_systems():
 @pytest.mark.parametrize(("bar", "code"), [(0.95, 1), (0.85, 0)])
 def test_the_nightly_check(bar, code):
     make_repeats(B, SLOWER)
-    assert ["passed", "failed"][code] in perjoule("compare", A, B, "--fail-below", bar, code=code).stdout
+    assert ["Passed: ", "Failed: "][code] in perjoule("compare", A, B, "--fail-below", bar, code=code).stdout
 
 
 def test_more_energy_is_a_regression_too():

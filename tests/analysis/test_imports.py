@@ -132,7 +132,8 @@ def test_imports_get_ratios_and_no_verdict_and_are_never_ranked_with_runs():
 
     said = perjoule("report", "now", repeated, "--out", "r.md").stdout
     assert "imported" not in next(line for line in said.splitlines() if "Fastest:" in line)
-    assert "times as good as now (imported, no verdict)" in said and "The methods differ" in Path("r.md").read_text()
+    assert "74% to 83% faster than now (imported, no verdict)" in said
+    assert "The methods differ" in Path("r.md").read_text()
 
 
 def test_nothing_judges_an_imported_row():

@@ -16,9 +16,10 @@ from support.tender import TOKENS, make_series, two_folders
 
 from perjoule.analysis import sets
 from perjoule.analysis.costs import Tariff
-from perjoule.report.canvas import COLOURS, render
+from perjoule.report.chart import COLOURS
 from perjoule.report.content import Report
-from perjoule.report.gallery import gallery_of
+from perjoule.report.exports import chart_files
+from perjoule.report.layout import report_document
 
 OWN = ("--price", 0.25, "--pue", 1.2, "--years", 5, "--utilisation", "80%", "--currency", "EUR")
 PRICES = ("--node-price", "North=200000", "--node-price", "South=150000")
@@ -91,7 +92,7 @@ def test_verdicts_and_cards_are_at_equal_size(tender):
     figures = [(m["verdict"], m["ratio"]) for pair in versus["pairs"] for m in pair["metrics"].values()]
     assert figures == [("worse", approx(1 / 1.09)), ("better", approx(600 / 480 / 1.09, rel=0.01))] * 2
     assert [each["setting"][:16] for each in versus["not_compared"]] == ["North: 16 x H100"]
-    assert re.search(r"Fastest on 8 devices: North: 8 x H100.* 9.0% ahead of the next \(South: 8 x H100", said)
+    assert re.search(r"Fastest on 8 devices: North: 8 x H100.* 9% faster than the next \(South: 8 x H100", said)
     assert {each["against"][:5] == each["setting"][:5] for each in record["scaling"]} == {True}
 
 
@@ -156,10 +157,9 @@ def test_bad_flags_are_refused(tender, flags, said):
 def test_a_system_has_one_colour_in_every_figure(tender):
     """South leads some rankings and North others, and a figure of one has nothing of the other's colour."""
     report = Report(sets.gather([], [("South", tender / "south"), ("North", tender / "north")]), Tariff())
-    pictures = dict(gallery_of(report).by_file_name())
+    files = chart_files(report_document(report), Path(), "svg")
     for name in ("throughput", "efficiency", "scaling", "frontier", "phases", "per_device", "power", "power-2"):
-        picture = pictures[name]
-        drawing = render(picture, "svg").decode()
+        drawing = files[Path(f"{name}.svg")].decode()
         expected = [c for c, who in zip(COLOURS, ("South", "North"), strict=False) if who in drawing]
         assert [colour for colour in COLOURS if colour in drawing] == expected != [], name
 
@@ -179,7 +179,7 @@ def test_the_page_of_two_vendors_stands_alone_and_opens_with_the_verdicts(tender
             assert (complaints, requests) == ([], [])
             assert page.evaluate("document.documentElement.scrollWidth") == viewport["width"]
             assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
-            first = page.locator(".finding").first
-            assert first.inner_text() == f"Tokens/s: {name} is 0.917 times as good as North (worse)."
+            first = page.locator(".lead").first
+            assert first.inner_text() == f"North is the fastest on 8 devices: 9% faster than {name}."
             assert first.bounding_box()["y"] < viewport["height"]
-            assert "Tokens/s per device" in page.inner_text("#side-by-side")
+            assert "Tokens/s per device" in page.inner_text("#per-device")

@@ -135,10 +135,10 @@ def test_the_answer_ranks_only_like_with_like():
     make_repeats(RUNS, (60.1, 60.5, 59.9), system="A100", watts=150)
     make_repeats(RUNS, (900, 910), system="Desktop", sensor="estimate", watts=1)
     make_repeats(RUNS, (1, 1.1), model="tiny")
-    lines = perjoule("report", RUNS, "--out", "s.md").stdout.splitlines()
-    assert lines[2].startswith("  Fastest: 1 x H100,") and "inside the noise" in lines[2]
-    assert lines[3].startswith("  Most efficient: 1 x A100,") and "beyond the noise" in lines[3]
-    assert "Cannot be judged: 1 x Desktop" in lines[3] and lines[4].startswith("GPT-2 tiny")
+    fastest, efficient, *others = summary()["answers"]
+    assert fastest["text"].startswith("Fastest: 1 x H100,") and "inside the noise" in fastest["text"]
+    assert efficient["text"].startswith("Most efficient: 1 x A100,") and "beyond the noise" in efficient["text"]
+    assert "Cannot be judged: 1 x Desktop" in efficient["text"] and others[0]["model"].startswith("GPT-2 tiny")
 
 
 def test_users_text_stays_text():
@@ -150,16 +150,18 @@ def test_users_text_stays_text():
     assert rows(Path("s.csv").read_text())[0]["system"] == "'" + text
     html = MarkdownIt("commonmark").enable("table").render(Path("s.md").read_text())
     escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    assert f"<td>1 x {escaped}</td>" in html and f"<li>- {escaped}</li>" in html and "<li>1. a</li>" in html
+    assert f"<td>1 x {escaped}</td>" in html and f"<li>- {escaped}</li>" in html and "<p>1. a</p>" in html
     assert f"_{text}" in figure_text("power") and text in figure_text("_x")
 
 
 def test_figures_name_their_hardware_and_source():
-    make_repeats(RUNS, sensor="estimate", name="EPYC")
-    make_repeats(RUNS, ranks=2)
+    for batch_size in (1, 2):
+        make_run(RUNS / f"cpu-{batch_size}", sensor="estimate", name="EPYC", batch_size=batch_size)
+        make_run(RUNS / f"gpu-{batch_size}", ranks=2, batch_size=batch_size)
     perjoule("report", RUNS, "--out", "s.md", "--figures", "figures")
-    assert "NVIDIA H100; energy measured by pynvml:gpu" in figure_text("efficiency")
-    assert "EPYC" not in figure_text("efficiency")
+    measured = figure_text("efficiency")
+    assert "NVIDIA H100; energy measured for the accelerators only" in measured and "pynvml:gpu" in measured
+    assert "EPYC" not in measured
     assert "EPYC; energy estimated from CPU time, not measured" in figure_text("efficiency-2")
 
 
@@ -180,19 +182,34 @@ def test_a_damaged_journal_costs_only_its_figure():
     assert "power_of.0.journal.jsonl" in Path("report.html").read_text()
 
 
-@pytest.mark.parametrize(
-    "name", ["r.html", "r.csv", "r.json", "r.md", "figures/throughput.svg", "figures/throughput.png"]
-)
-def test_only_an_earlier_report_is_replaced(name):
+@pytest.mark.parametrize("name", ["r.csv", "r.json"])
+def test_a_file_of_data_is_replaced_only_if_it_is_an_earlier_summary(name):
     make_run(RUNS / "0", sensor=None)
-    path = Path(name)
-    figures = ["--out", "other.md", "--figures", "figures", "--figure-format", path.suffix[1:]]
-    command = ["report", RUNS, *(figures if "figures" in name else ["--out", name])]
-    perjoule(*command)
-    perjoule(*command)
-    path.write_text("mine, about a perjoule report")
-    assert "not from an earlier report" in refusal(*command)
-    assert path.read_text() == "mine, about a perjoule report"
+    perjoule("report", RUNS, "--out", name)
+    perjoule("report", RUNS, "--out", name)
+    Path(name).write_text("mine, about a perjoule report")
+    assert "not from an earlier report" in refusal("report", RUNS, "--out", name)
+    assert Path(name).read_text() == "mine, about a perjoule report"
+
+
+@pytest.mark.parametrize(("kind", "start"), [("svg", b"<?xml"), ("png", b"\x89PNG"), ("pdf", b"%PDF")])
+def test_a_page_and_a_chart_replace_an_older_file(kind, start):
+    make_run(RUNS / "0")
+    for path in (Path("r.md"), Path(f"power.{kind}")):
+        path.write_text("old")
+    perjoule("report", RUNS, "--out", "r.md", "--figures", ".", "--figure-format", kind)
+    assert "GPT-2" in Path("r.md").read_text() and Path(f"power.{kind}").read_bytes().startswith(start)
+
+
+def test_out_never_replaces_an_input_or_a_runs_file():
+    make_run(RUNS / "0")
+    Path("table.md").write_text("| System | Devices | Tokens/second |")
+    Path("link.md").symlink_to(RUNS / "0/rank.0.json")
+    before = {path: path.read_bytes() for path in (Path("table.md"), *(RUNS / "0").iterdir())}
+    assert "also an input" in refusal("report", "--label", "A", "table.md", "--out", Path.cwd() / "table.md")
+    for path in (Path("link.md"), *before):
+        refusal("report", RUNS, "table.md", "--out", path)
+    assert {path: path.read_bytes() for path in before} == before
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,9 @@ from perjoule.analysis.contract import read_contract
 from perjoule.analysis.fleet import fleets, like_settings
 from perjoule.analysis.loading import Catalog
 from perjoule.analysis.run import run_from
-from perjoule.report.canvas import COLOURS, render
-from perjoule.report.watch_charts import every_node
+from perjoule.report.chart import COLOURS
+from perjoule.report.nodes import every_node
+from perjoule.report.render.figures import draw
 
 RUNS, A, B = Path("runs"), Path("a"), Path("b")
 
@@ -77,7 +78,7 @@ def test_the_chart_of_1000_nodes_names_the_worst_and_draws_the_bounds(contract):
     assert [(*member.place[0], member.standing) for member in fleet.outliers] == [
         *(("n0017", "fails the contract"), ("n0412", "outlier"))
     ]
-    drawing = render(every_node(fleet, COLOURS[1]), "svg").decode()
+    drawing = draw(every_node(fleet, COLOURS[1]), "svg").decode()
     assert all(text in drawing for text in ("n0017", "-10.0%", "n0412", "992 others", "at least 92,000", "within 20%"))
     assert [colour for colour in COLOURS if colour in drawing] == [COLOURS[1]]
 

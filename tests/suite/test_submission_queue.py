@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support import in_process
 from support.scripted_slurm import ScriptedSlurm
 
-from perjoule.cli import node_table
 from perjoule.core.files import write_record
 from perjoule.core.hostlist import expand
+from perjoule.report.result_table import JobResult, node_lines, shown_nodes
 from perjoule.results.hosts import group_status, hosts_of
 from perjoule.suite import slurm
 from perjoule.suite.each_node import groups
@@ -162,15 +162,14 @@ def test_a_job_without_records_still_names_its_nodes(ending, nodelist, status, h
     assert hosts_of(folder, job, [], status) == hosts
 
 
-def test_a_long_table_shows_the_slowest_and_lists_the_untested(capsys):
+def test_a_long_table_shows_the_slowest_and_lists_the_untested():
     def result(number):
         status = "untested" if number < 100 else "failed" if number == 700 else "ok"
         return {"status": status, "hosts": [f"n{number}"], "metrics": {"r": -number}, "description": {"rate": "r"}}
 
-    results = {number: result(number) for number in range(1000)}
-    assert list(node_table.shown_rows(results)) == [700, *range(15), *range(999, 983, -1)]
-    node_table.print_nodes(list(results.values()), Path("run"))
-    said = capsys.readouterr().out
+    jobs = [JobResult(number, result(number), {}) for number in range(1000)]
+    assert [job.folder for job in shown_nodes(jobs)] == [700, *range(15), *range(999, 983, -1)]
+    said = "\n".join(node_lines(jobs, Path("run")))
     assert all(words in said for words in ("900 of 1000 nodes ran", "failed: n700\n", "Untested: n[0-99]\n"))
 
 

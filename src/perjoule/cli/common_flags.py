@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -14,16 +13,14 @@ from perjoule.analysis.description import printable
 from perjoule.analysis.repeats import METRIC_WORDS
 from perjoule.analysis.scopes import ACCELERATORS, NODE
 from perjoule.analysis.sets import Purpose, Sets, gather
-from perjoule.cli.display import print_table
 from perjoule.core.errors import InputError
-from perjoule.core.study_record import Table
 from perjoule.report.document import Section
 from perjoule.report.render.terminal import print_sections
 
 ALLOW_CODE = "`code` accepts runs whose code differs under one commit, or under none"
 
 
-def words(text: str) -> list[str]:
+def comma_list(text: str) -> list[str]:
     return text.lower().replace(",", " ").split()
 
 
@@ -56,27 +53,20 @@ def add_run_flags(parser: argparse.ArgumentParser, what: str) -> None:
 
 
 def add_allow_flag(parser: argparse.ArgumentParser, about: str) -> None:
-    parser.add_argument("--allow", type=words, action="extend", default=[], metavar="NAME[,NAME]", help=about)
+    parser.add_argument("--allow", type=comma_list, action="extend", default=[], metavar="NAME[,NAME]", help=about)
 
 
 def add_metrics_flag(parser: argparse.ArgumentParser) -> None:
     about = f"only these of {', '.join(METRIC_WORDS)}, or a metric's key"
-    parser.add_argument("--metrics", type=words, action="extend", default=[], metavar="NAME[,NAME]", help=about)
+    parser.add_argument("--metrics", type=comma_list, action="extend", default=[], metavar="NAME[,NAME]", help=about)
 
 
-def print_answer(answer: dict[str, Any] | list[Section] | Iterator[str | Table]) -> None:
-    """Prints a record as JSON, or else lines and tables."""
+def print_answer(answer: dict[str, Any] | list[Section]) -> None:
+    """Prints a record as JSON, or else sections."""
     if isinstance(answer, dict):
         print(json.dumps(answer, indent=1))
-        return
-    if isinstance(answer, list):
+    else:
         print_sections(answer)
-        return
-    for block in answer:
-        if isinstance(block, str):
-            print(block)
-        else:
-            print_table(block)
 
 
 def add_cost_flags(parser: argparse.ArgumentParser, title: str) -> None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from perjoule.analysis.description import printable
 from perjoule.analysis.findings import exit_code
 from perjoule.analysis.regression import judge
 from perjoule.cli.common_flags import add_allow_flag, add_metrics_flag, print_answer
-from perjoule.report.verdicts import as_blocks, as_record
+from perjoule.report.comparison import as_record, as_sections
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,9 +29,7 @@ def execute(arguments: argparse.Namespace) -> int:
     judgement = judge(
         arguments.a, arguments.b, arguments.allow, arguments.metrics, arguments.fail_below, arguments.recompute
     )
-    if not arguments.json:
-        print(f"A: {printable(arguments.a)}\nB: {printable(arguments.b)}")
-    print_answer(as_record(judgement) if arguments.json else as_blocks(judgement))
+    print_answer(as_record(judgement) if arguments.json else as_sections(judgement, arguments.a, arguments.b))
     judgement.a.require_verified()
     judgement.b.require_verified()
     return exit_code(judgement.gate.findings, "--fail-below") if judgement.gate else 0

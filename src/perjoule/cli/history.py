@@ -18,12 +18,12 @@ from perjoule.cli.common_flags import (
     sets_from,
 )
 from perjoule.core.errors import InputError
-from perjoule.report.history import as_blocks, as_record, test_cases
+from perjoule.report.history import as_record, as_sections, test_cases
 from perjoule.report.junit import check_junit_path, write_junit
 
 
 def _moment(text: str) -> datetime:
-    """A day stands for its end. Without a zone, a time is in UTC."""
+    """Reads a date or a time. A day stands for its end. Without a zone, a time is in UTC."""
     try:
         if len(text) <= len("2026-03-31"):
             return datetime.combine(date.fromisoformat(text), time.max, timezone.utc)
@@ -60,5 +60,5 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.junit and found.gate:
         title = f"--fail-below {found.gate.bar:g}"
         write_junit(arguments.junit, "history", title, test_cases(found, found.gate), found.remarks)
-    print_answer(as_record(found) if arguments.json else as_blocks(found))
+    print_answer(as_record(found) if arguments.json else as_sections(found))
     return exit_code(found.gate.findings, "--fail-below") if found.gate else 0

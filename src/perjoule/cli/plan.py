@@ -12,19 +12,19 @@ from perjoule.cli.common_flags import (
     add_allow_flag,
     add_cost_flags,
     add_run_flags,
+    comma_list,
     print_answer,
     sets_from,
     tariff_from,
-    words,
 )
 from perjoule.core.errors import InputError
-from perjoule.report.plans import as_blocks, as_record
+from perjoule.report.plans import as_record, as_sections
 
 
 def _counts(text: str) -> list[int]:
-    if not all(re.fullmatch(r"0|[1-9][0-9]{0,17}", word) for word in words(text) or [""]):  # 1,024 is not 1 and 24
+    if not all(re.fullmatch(r"0|[1-9][0-9]{0,17}", word) for word in comma_list(text) or [""]):  # 1,024 is not 1 and 24
         raise argparse.ArgumentTypeError(f"{text!r} is not a plain whole number such as 1024, or a list such as 64,128")
-    return [int(word) for word in words(text)]
+    return [int(word) for word in comma_list(text)]
 
 
 def _amount(text: str) -> float:
@@ -59,5 +59,5 @@ def execute(arguments: argparse.Namespace) -> int:
     request = Request(work, unit, tuple(arguments.devices), arguments.deadline_days, arguments.budget_kwh)
     tariff = tariff_from(arguments)
     answer = plan(sets_from(arguments, Purpose.PLAN), request, tariff, arguments.allow)
-    print_answer(as_record(answer) if arguments.json else as_blocks(answer))
+    print_answer(as_record(answer) if arguments.json else as_sections(answer))
     return exit_code(answer.findings, "the plan")

@@ -81,7 +81,7 @@ class ChartAxis(NamedTuple):
 
 @dataclass
 class Chart:
-    """Either bars or curves. Its subtitle names the hardware and the energy's source, so that it can stand alone."""
+    """Either bars or curves. Its subtitle says what ran on which hardware, so that it can stand alone."""
 
     name: str  # of its file, under --figures
     title: str
@@ -91,6 +91,7 @@ class Chart:
     bars: list[Bar] = field(default_factory=list)
     curves: list[Curve] = field(default_factory=list)
     height: float = 2.3  # of the axes, in inches; bars take what they need
+    source: str = ""  # a sentence that names the sensors. It is drawn where the chart is a file of its own.
     in_terminal: bool = False  # whether a terminal draws it too
 
 

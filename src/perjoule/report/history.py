@@ -1,9 +1,10 @@
-"""What `perjoule history` found, in words, as tables, as JSON and as JUnit."""
+"""What `perjoule history` found, as sections, as JSON and as JUnit."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, Gate
@@ -12,8 +13,9 @@ from perjoule.analysis.timeline import MetricSeries, Timeline
 from perjoule.core.files import stamp
 from perjoule.core.hostlist import compress
 from perjoule.core.study_record import Cell, Table
+from perjoule.report.document import Badge, Section
 from perjoule.report.junit import TestCase
-from perjoule.report.wording import counted, listed, number
+from perjoule.report.wording import compared_to, counted, gain_in_words, listed, number
 
 _LATEST_ROWS = 14
 _MOST_CHANGES = 10  # of one metric, in words
@@ -23,6 +25,8 @@ _FREEDOM_TO_TELL = 6  # with fewer degrees of freedom, even a large change may g
 
 
 def differences(line: Timeline, start: int, end: int) -> str:
+    """Names the facts that changed between two sessions, with their values."""
+
     def short(text: str) -> str:
         half = _LONGEST_FACT // 2
         return text if len(text) <= _LONGEST_FACT else f"{text[:half]}...{text[-half:]}"
@@ -34,12 +38,22 @@ def differences(line: Timeline, start: int, end: int) -> str:
 def changed_nodes(track: MetricSeries) -> list[MetricSeries]:
     """Returns the nodes whose figure changed otherwise than that of the whole setting, the worst first."""
     common = {(track.line.day(change.end), change.size > 0) for change in track.changes}
-    own = [
-        node
-        for node in track.of_nodes
-        if any((node.line.day(change.end), change.size > 0) not in common for change in node.changes)
-    ]
+    own = []
+    for node in track.of_nodes:
+        if any((node.line.day(change.end), change.size > 0) not in common for change in node.changes):
+            own.append(node)
     return sorted(own, key=lambda node: node.ratio or 1)
+
+
+def can_tell_changes(track: MetricSeries) -> bool:
+    """Whether it has enough runs for the lack of a step or a drift to mean something."""
+    return track.noise.freedom >= _FREEDOM_TO_TELL
+
+
+def latest_in_words(track: MetricSeries, best: str) -> str:
+    """Compares its latest figure with its best stable stretch, which `best` names."""
+    assert track.ratio
+    return compared_to(gain_in_words(track.metric, track.ratio), best)
 
 
 def _changes(track: MetricSeries) -> Iterator[str]:
@@ -52,13 +66,14 @@ def _changes(track: MetricSeries) -> Iterator[str]:
 
 
 def findings(track: MetricSeries) -> Iterator[str]:
+    """Yields the sentences on one metric of one setting."""
     line, title = track.line, track.metric.title
     if not track.points:
         yield f"{title} is left out: {track.doubts[len(line.sessions) - 1].reason}."
         return
     yield from _changes(track)
     if not track.changes and len(track.points) > 1:
-        if track.noise.freedom >= _FREEDOM_TO_TELL:
+        if can_tell_changes(track):
             yield f"{title} shows no step or drift beyond its noise of {track.noise.deviation:.1%}."
         else:
             yield f"{title} has too few runs to tell a change from noise."
@@ -67,7 +82,7 @@ def findings(track: MetricSeries) -> Iterator[str]:
     if track.baseline and track.ratio:
         ends = dict.fromkeys(line.day(track.baseline.points[at].session) for at in (0, -1))
         best = f"{number(track.baseline.value)}, {' to '.join(ends)}"
-        yield f"{title} on {line.day(-1)} is {track.ratio:.3f} of its best stable stretch ({best})."
+        yield f"{title} on {line.day(-1)} is {latest_in_words(track, 'its best stable stretch')} ({best})."
         causes = differences(line, track.baseline.session, len(line.sessions) - 1)
         if causes and not track.changes and track.ratio < 1 - 3 * track.noise.deviation:
             yield f"Changed since then: {causes}."
@@ -81,43 +96,62 @@ def findings(track: MetricSeries) -> Iterator[str]:
         yield f"{title} changed on {counted(len(nodes) - _MOST_NODES, 'more node')}, which --json lists."
 
 
-def table(line: Timeline, tracks: Sequence[MetricSeries]) -> Table:
-    """Returns the latest dates, and those that a finding names."""
-    count, tracks = len(line.sessions), [track for track in tracks if track.points]
-    named = {at for track in tracks for change in track.changes[-_MOST_CHANGES:] for at in (change.start, change.end)}
-    values = [{point.session: point.value for point in track.points} for track in tracks]
+def _table(line: Timeline, tracks: Sequence[MetricSeries]) -> Table:
+    """Returns the first date, the latest ones, and those that a finding names."""
+    count = len(line.sessions)
+    shown = {0, *range(max(count - _LATEST_ROWS, 0), count)}
+    columns = ["Date (UTC)", "n"]
+    values = {}
+    for track in tracks:
+        if track.points:
+            columns += [track.metric.title, "Of best"]
+            values[track] = {point.session: point.value for point in track.points}
+            for change in track.changes[-_MOST_CHANGES:]:
+                shown.update((change.start, change.end))
     rows = []
-    for at in sorted({0, *named, *range(max(count - _LATEST_ROWS, 0), count)}):
-        row: list[Cell] = [f"{line.date(at):%Y-%m-%d %H:%M}", len(line.sessions[at])]
-        for track, own in zip(tracks, values, strict=True):
-            share = track.baseline and at in own and f"{track.share(own[at], track.baseline.value):.3f}"
-            row += [own.get(at), share or None]
-        rows.append([*row, differences(line, max(at - 1, 0), at)])
-    columns = ["Date (UTC)", "n", *(name for track in tracks for name in (track.metric.title, "Of best")), "Changed"]
-    return Table(f"{line.name} ({len(rows)} of {count:,} dates)" if len(rows) < count else line.name, columns, rows)
+    for session in sorted(shown):
+        row: list[Cell] = [f"{line.date(session):%Y-%m-%d %H:%M}", len(line.sessions[session])]
+        for track, by_session in values.items():
+            value = by_session.get(session)
+            row += [value, f"{track.share(value, track.baseline.value):.3f}" if value and track.baseline else None]
+        rows.append([*row, differences(line, max(session - 1, 0), session)])
+    title = f"{line.name} ({len(rows)} of {count:,} dates)" if len(rows) < count else line.name
+    return Table(title, [*columns, "Changed"], rows)
 
 
 def _failing_nodes(gate: Gate) -> str:
     return compress(host for finding in gate.findings for host in finding.blamed)
 
 
-def as_blocks(found: History) -> Iterator[str | Table]:
-    for line, tracks in found.tracks.items():
-        yield table(line, tracks)
-        lines = [text for track in tracks for text in findings(track)]
-        if line.is_on_each_node:
-            lines.append(f"Each of its {len(line.nodes):,} nodes or groups also has a history of its own.")
-        yield "\n".join([*lines, ""])
-    yield from found.remarks
-    if gate := found.gate:
-        for verdict in (FAILED, UNDECIDED):
-            sentences = gate.sentences(verdict)
-            yield from (f"{verdict.capitalize()}: {text}" for text in sentences[:_MOST_NODES])
-            if len(sentences) > _MOST_NODES:
-                yield f"and {len(sentences) - _MOST_NODES:,} more, which --json lists."
-        yield f"{gate.verdict.upper()} at --fail-below {gate.bar:g}."
-        if nodes := _failing_nodes(gate):
-            yield f"Failing nodes: {nodes}"
+def as_sections(found: History) -> list[Section]:
+    """Returns each setting's dates and findings. The verdict comes last, where the eye is when the command ends."""
+    sections = [_setting_section(line, tracks) for line, tracks in found.tracks.items()]
+    sections.append(Section(findings=found.remarks))
+    if found.gate:
+        sections += _gate_sections(found.gate)
+    return sections
+
+
+def _setting_section(line: Timeline, tracks: Sequence[MetricSeries]) -> Section:
+    section = Section(tables=[_table(line, tracks)])
+    for track in tracks:
+        section.notes += findings(track)
+    if line.is_on_each_node:
+        section.notes.append(f"Each of its {len(line.nodes):,} nodes or groups also has a history of its own.")
+    return section
+
+
+def _gate_sections(gate: Gate) -> list[Section]:
+    reasons = []
+    for verdict in (FAILED, UNDECIDED):
+        sentences = gate.sentences(verdict)
+        reasons += [f"{verdict.capitalize()}: {text}" for text in sentences[:_MOST_NODES]]
+        if len(sentences) > _MOST_NODES:
+            reasons.append(f"and {len(sentences) - _MOST_NODES:,} more, which --json lists.")
+    closing = [f"The bar is --fail-below {gate.bar:g}."]
+    if nodes := _failing_nodes(gate):
+        closing.append(f"Failing nodes: {nodes}")
+    return [Section(findings=reasons), Section(findings=closing, verdict=Badge(gate.verdict))]
 
 
 def _changed(line: Timeline, start: int, end: int) -> dict[str, Any]:
@@ -125,34 +159,34 @@ def _changed(line: Timeline, start: int, end: int) -> dict[str, Any]:
 
 
 def change_records(track: MetricSeries) -> list[dict[str, Any]]:
-    return [
-        {
-            "kind": change.kind,
-            "from": track.line.date(change.start).isoformat(),
-            "to": track.line.date(change.end).isoformat(),
-            "size": change.size,
-            "changed": _changed(track.line, change.start, change.end),
-        }
-        for change in track.changes
-    ]
+    """Returns its steps and drifts as JSON holds them."""
+    line, records = track.line, []
+    for change in track.changes:
+        dates = {"from": line.date(change.start).isoformat(), "to": line.date(change.end).isoformat()}
+        changed = _changed(line, change.start, change.end)
+        records.append({"kind": change.kind, **dates, "size": change.size, "changed": changed})
+    return records
 
 
 def _track_record(track: MetricSeries) -> dict[str, Any]:
     def date(session: int) -> str:
         return track.line.date(session).isoformat()
 
-    best = track.baseline
+    points = []
+    for point in track.points:
+        count = len(point.values)
+        points.append({"date": date(point.session), "n": count, "mean": fmean(point.values), "typical": point.value})
+    best = None
+    if baseline := track.baseline:
+        first, last = baseline.points[0], baseline.points[-1]
+        best = {"value": baseline.value, "from": date(first.session), "to": date(last.session)}
     return {
-        "points": [
-            {"date": date(p.session), "n": len(p.values), "mean": sum(p.values) / len(p.values), "typical": p.value}
-            for p in track.points
-        ],
+        "points": points,
         "left_out": [{"date": date(at), "code": why.code, "reason": why.reason} for at, why in track.doubts.items()],
         "lone": [date(point.session) for point in track.lone],
         "noise": track.noise.deviation if track.noise.freedom >= 1 else None,
         "changes": change_records(track),
-        "best": best
-        and {"value": best.value, "from": date(best.points[0].session), "to": date(best.points[-1].session)},
+        "best": best,
         "ratio": track.ratio,
     }
 
@@ -162,17 +196,14 @@ def _setting_record(line: Timeline, tracks: Sequence[MetricSeries]) -> dict[str,
     for track in tracks:
         for node in track.of_nodes:
             of_nodes[node.line.place][track.metric.key] = _track_record(node)
+    dates = []
+    for at, session in enumerate(line.sessions):
+        runs = [str(run.folder) for run in session]
+        dates.append({"date": line.date(at).isoformat(), "runs": runs, "changed": _changed(line, max(at - 1, 0), at)})
     return {
         "setting": line.name,
         "workload": line.runs[-1].description.workload,
-        "dates": [
-            {
-                "date": line.date(at).isoformat(),
-                "runs": [str(run.folder) for run in session],
-                "changed": _changed(line, max(at - 1, 0), at),
-            }
-            for at, session in enumerate(line.sessions)
-        ],
+        "dates": dates,
         "metrics": {track.metric.key: _track_record(track) for track in tracks},
         "nodes": [{"hosts": compress(place), "metrics": metrics} for place, metrics in of_nodes.items()],
     }
@@ -198,7 +229,8 @@ def test_cases(found: History, gate: Gate) -> list[TestCase]:
 
     cases = []
     for line, tracks in found.tracks.items():
-        judged = (track for track in tracks if is_judged(track, found.chosen))
-        cases += [case(subject(track), subject(track), "\n".join(findings(track))) for track in judged]
+        for track in tracks:
+            if is_judged(track, found.chosen):
+                cases.append(case(subject(track), subject(track), "\n".join(findings(track))))
         cases.append(case(f"{line.name} goes on running", line.name))
     return [*cases, case("every run finished", "")]

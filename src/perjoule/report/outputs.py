@@ -1,52 +1,46 @@
-"""Where a report's files may go: never over a file that is not from an earlier report."""
+"""Where a report's files may go. They replace older ones, and never an input or a file of data."""
 
 from __future__ import annotations
 
-import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from perjoule.core.errors import InputError
 from perjoule.core.files import replacing
 
-MARK = "perjoule report"
-_MARKED_WITHIN_BYTES = 8192
-# How each kind of file begins when a report wrote it.
-_MARKS = {
-    ".html": f'<meta name="generator" content="{MARK}">',
-    ".md": f"^<!-- {MARK} -->",
-    ".json": r'^\{\s*"format": "perjoule-summary"',
-    ".csv": "^workload,model,sequence_length,setting,.*,format_version[,\r\n]",
-    ".svg": f"<dc:title>{MARK}</dc:title>",
-    ".png": f"Software\0{MARK}",
-}
+MARK = "perjoule report"  # names the writer of a page or a chart
 _DOCUMENTS = (".html", ".csv", ".json", ".md")
+# Runs, result tables and configs are files of these kinds. So one is replaced only if it begins as a summary does.
+_START_OF_A_SUMMARY = {".json": b'{\n "format": "perjoule-summary"', ".csv": b"workload,model,sequence_length,setting,"}
 
 
-def check_documents(paths: list[Path]) -> None:
+def check_documents(paths: Sequence[Path], inputs: Iterable[Path] = ()) -> None:
+    """Refuses a name of --out that has an unknown suffix, or whose file must be kept."""
+    given = {path.resolve() for path in inputs}
     for path in paths:
         if path.suffix.lower() not in _DOCUMENTS:
-            raise InputError(
-                f"--out {path} must end in one of {', '.join(_DOCUMENTS)}. For figures, use --figures DIR."
-            )
+            kinds = ", ".join(_DOCUMENTS)
+            raise InputError(f"--out {path} must end in one of {kinds}. For figures, use --figures DIR.")
+        if path.resolve() in given:
+            raise InputError(f"--out {path} is also an input. Choose another name.")
         _check_free(path)
 
 
 def _check_free(path: Path) -> None:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give a file name, such as report.html.")
     if path.name in ("result.json", "study.json"):
         raise InputError(f"{path} would be taken for a run's own file. Choose another name, such as summary.json.")
-    if path.exists():
-        start = b""
-        if path.is_file():
-            with path.open("rb") as stream:
-                start = stream.read(_MARKED_WITHIN_BYTES)
-        if not re.search(_MARKS[path.suffix.lower()].encode(), start) and (start or not path.is_file()):
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise InputError(f"{path} is a folder, or no plain file. Give a file name, such as report.html.")
+    wanted = _START_OF_A_SUMMARY.get(path.resolve().suffix.lower(), b"")
+    with path.open("rb") as stream:
+        if stream.read(len(wanted)) not in (wanted, b""):
             raise InputError(f"{path} exists and is not from an earlier report. Choose another name, or remove it.")
 
 
 def write_all(files: dict[Path, bytes]) -> None:
-    """Nothing is written unless everything may be."""
+    """Writes each file whole, or none if one of them may not be written."""
     for path in files:
         _check_free(path)
     for path in files:

@@ -1,4 +1,4 @@
-"""What `perjoule plan` says, for a terminal and as JSON."""
+"""What `perjoule plan` says, as sections and as JSON."""
 
 from __future__ import annotations
 
@@ -9,17 +9,31 @@ from typing import Any
 
 from perjoule.analysis.comparison import other_work
 from perjoule.analysis.costs import left_out
-from perjoule.analysis.findings import FAILED, overall
+from perjoule.analysis.findings import FAILED, PASSED, overall
 from perjoule.analysis.planning import Choice, Option, Plan
 from perjoule.analysis.repeats import Work
 from perjoule.core.files import stamp
-from perjoule.core.study_record import Cell, Table
+from perjoule.core.study_record import Cell
 from perjoule.energy.channel import MEASURED
-from perjoule.report.bills import titles
-from perjoule.report.wording import counted, energy_words, estimate_record, filled_table, listed, with_interval
+from perjoule.report.cost_tables import titles
+from perjoule.report.document import BAD, GOOD, Badge, Section
+from perjoule.report.wording import (
+    counted,
+    energy_words,
+    estimate_record,
+    filled_table,
+    listed,
+    sensor_words,
+    sentence,
+    with_interval,
+)
 
 _LOWEST = {"cost_to_own": "cost to own", "kwh": "energy", "purchase": "purchase cost", "device_hours": "device-hours"}
 _MOST_FINDINGS = 5
+_WHAT_COMES_ON_TOP = (
+    "Brackets hold 95% intervals, which need repeats. Set-up, checkpoints, failures and the queue come on top."
+)
+_BADGES = {PASSED: Badge("within the limits", GOOD), FAILED: Badge("beyond the limits", BAD)}
 
 
 def _basis(option: Option) -> str:
@@ -35,8 +49,10 @@ def _text(option: Option, name: str) -> str | None:
 
 
 def _titles(plan: Plan) -> dict[str, str]:
-    bill = {name: title for name, title in titles(plan.tariff).items() if name != "facility_kwh" or plan.tariff.pue}
-    return {"days": "Days", "device_hours": "Device-hours", "kwh": "kWh", **bill}
+    columns = {"days": "Days", "device_hours": "Device-hours", "kwh": "kWh", **titles(plan.tariff)}
+    if not plan.tariff.pue:
+        del columns["facility_kwh"]
+    return columns
 
 
 def _row(plan: Plan, option: Option, with_scope: bool) -> dict[str, Cell]:
@@ -47,45 +63,55 @@ def _row(plan: Plan, option: Option, with_scope: bool) -> dict[str, Cell]:
         basis += f", energy of {option.metering.scope}"
     elif option.energy and option.energy.kind != MEASURED:
         basis += f", energy {option.energy.kind}"
-    cells = {title: _text(option, name) for name, title in _titles(plan).items()}
-    return {
-        "Setting": option.label,
-        "Basis": basis,
-        **{n: text and text.replace(" (", "\n(") for n, text in cells.items()},
-    }
+    row: dict[str, Cell] = {"Setting": option.label, "Basis": basis}
+    for name, title in _titles(plan).items():
+        text = _text(option, name)
+        row[title] = text and text.replace(" (", "\n(")  # the interval goes below its figure
+    return row
 
 
 def _scopes(options: list[Option]) -> list[str]:
     return sorted({option.metering.scope for option in options if option.metering})
 
 
+def _caveats(option: Option) -> list[str]:
+    said = []
+    if not option.figures:
+        said.append(f"it gets no figure, since {option.doubt.reason}")
+    if option.is_extrapolated:
+        runs = counted(sum(len(setting.runs) for setting in option.basis), "run")
+        sizes = listed((str(setting.traits["devices"]) for setting in option.basis), 8)
+        said.append(f"an extrapolation from {runs} on {sizes} devices")
+    said += option.caveats
+    if option.figures and option.energy and "kwh" not in option.figures and not option.doubt.judged:
+        said.append(f"it gets no bill, since {option.doubt.reason}")
+    return said
+
+
 def _remarks(options: list[Option]) -> Iterator[str]:
+    """Yields what stands below the table of one work."""
     for option in options:
-        said = list(option.caveats)
-        if option.is_extrapolated:
-            runs = counted(sum(len(setting.runs) for setting in option.basis), "run")
-            sizes = listed((str(setting.traits["devices"]) for setting in option.basis), 8)
-            said.insert(0, f"an extrapolation from {runs} on {sizes} devices")
-        if not option.figures:
-            said.insert(0, f"it gets no figure, since {option.doubt.reason}")
-        elif option.energy and "kwh" not in option.figures and not option.doubt.judged:
-            said.append(f"it gets no bill, since {option.doubt.reason}")
-        if said:
-            yield f"{option.label}: {'; '.join(said)}."
+        if caveats := _caveats(option):
+            yield f"{option.label}: {'; '.join(caveats)}."
     settings = [setting for option in options for setting in option.basis]
     if any(setting.traits.get("window") == "command" for setting in settings):
         yield "The rate of a whole command includes its set-up, which is scaled too. `track` leaves it out."
     words = energy_words(settings)
     if scopes := _scopes(options):
         words += f"; billed scope: {listed(scopes)}"
-    yield f"{words[0].upper()}{words[1:]}."
+    yield f"{sentence(words)} {sensor_words(settings)}".strip()
     if any(option.metering and option.metering.at_least for option in options):
         yield '"At least" marks what leaves out a part of each node, since no sensor measured all of it.'
-    if method := listed((note for s in settings if s.imported_from for note in s.runs[0].notes), 9, "; "):
-        yield f"The methods differ: {method}."
+    methods = []
+    for setting in settings:
+        if setting.imported_from:
+            methods += setting.runs[0].notes
+    if methods:
+        yield f"The methods differ: {listed(methods, 9, '; ')}."
 
 
 def _verdict(plan: Plan, choice: Choice) -> str:
+    """Says which setting is the cheapest within the limits, or why none is named."""
     units = {"days": "days", "kwh": "kWh with the PUE" if plan.tariff.pue else "kWh"}
     asked = " and ".join(f"{limit:,.15g} {units[name]}" for name, limit in plan.request.limits.items())
     which = "imported" if choice.work.imported_from else "measured"
@@ -110,28 +136,42 @@ def _verdict(plan: Plan, choice: Choice) -> str:
     return f"Undecided for {asked}. {listed(map(str, choice.findings), _MOST_FINDINGS, ' ')}"
 
 
-def as_blocks(plan: Plan) -> Iterator[str | Table]:
+def as_sections(plan: Plan) -> list[Section]:
+    """Returns a table for each work, the assumptions, and then the choice within the limits."""
     works: dict[Work, list[Option]] = defaultdict(list)
     for option in plan.options:
         works[option.basis[0].work].append(option)
+    sections = []
     for work, options in works.items():
         with_scope = len(_scopes(options)) > 1
-        rows = (_row(plan, option, with_scope) for option in options)
-        yield filled_table(f"{work.title}: {plan.request.work:,.15g} {plan.unit}", rows)
-        yield from (*_remarks(options), "")
-    yield "Brackets hold 95% intervals, which need repeats. Set-up, checkpoints, failures and the queue come on top."
-    if plan.tariff.given:
-        yield plan.tariff.assumptions
-    if plan.tariff.ownership:
-        yield f"{plan.tariff.ownership.assumptions} {left_out([o.basis[0] for o in plan.options], plan.tariff)}"
-    yield from (*plan.remarks, *(f"Not planned: {why}" for why in plan.refused))
+        rows = [_row(plan, option, with_scope) for option in options]
+        table = filled_table(f"{work.title}: {plan.request.work:,.15g} {plan.unit}", rows)
+        sections.append(Section(tables=[table], notes=list(_remarks(options))))
+    sections.append(Section(findings=_assumptions(plan)))
     for choice in plan.choices:
-        yield from ("", f"{choice.work.title}: {_verdict(plan, choice)}")
+        badge = _BADGES.get(choice.verdict, Badge(choice.verdict))
+        sections.append(Section(choice.work.title, [_verdict(plan, choice)], verdict=badge))
+    return sections
+
+
+def _assumptions(plan: Plan) -> list[str]:
+    lines = [
+        "Brackets hold 95% intervals, which need repeats. Set-up, checkpoints, failures and the queue come on top."
+    ]
+    if plan.tariff.given:
+        lines.append(plan.tariff.assumptions)
+    if plan.tariff.ownership:
+        settings = [option.basis[0] for option in plan.options]
+        lines.append(f"{plan.tariff.ownership.assumptions} {left_out(settings, plan.tariff)}")
+    return [*lines, *plan.remarks, *(f"Not planned: {why}" for why in plan.refused)]
 
 
 def _option(option: Option) -> dict[str, Any]:
     setting, energy, metering = option.basis[-1], option.energy, option.metering
     scope = metering.scope if metering else energy and energy.scope
+    caveats = list(option.caveats)
+    if setting.imported_from:
+        caveats += setting.runs[0].notes
     return {
         "model": setting.work.title,
         "setting": option.label,
@@ -149,7 +189,7 @@ def _option(option: Option) -> dict[str, Any]:
         "at_most": bool(metering and metering.at_most),
         "doubt": option.doubt.code or None,
         **{name: estimate_record(figure, "value") for name, figure in option.figures.items()},
-        "caveats": [*option.caveats, *(setting.runs[0].notes if setting.imported_from else ())],
+        "caveats": caveats,
     }
 
 

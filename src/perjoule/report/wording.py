@@ -1,4 +1,4 @@
-"""Figures, hardware and energy sources in words."""
+"""Figures, ratios, hardware and energy sources in words."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.run import SMALLEST
+from perjoule.analysis.scopes import NODE
 from perjoule.core.metrics import LOWER, Metric
 from perjoule.core.statistics import Estimate
 from perjoule.core.study_record import Cell, Table
-from perjoule.energy.channel import ESTIMATED, REPLAY
+from perjoule.energy.channel import ESTIMATED, MEASURED, REPLAY
 from perjoule.energy.quality import severity
 
 _NOT_MEASURED = {ESTIMATED: "estimated from CPU time, not measured", REPLAY: "replayed from a log, not measured"}
@@ -22,18 +23,19 @@ def _decimals(value: float) -> int:
 
 
 def number(value: float) -> str:
-    """At least three significant digits, and no exponent."""
+    """Writes a number with at least three significant digits, and no exponent."""
     return f"{value:,.{_decimals(value)}f}"
 
 
 def margin(estimate: Estimate) -> str:
-    """Has the value's decimals, and one more where it is small. Only a true zero reads as zero."""
+    """Writes "± x" with the value's decimals, and one more if it is small. Only a true zero reads as zero."""
     if estimate.values:
         return f"(runs: {listed(map(number, estimate.values), 6, '; ')})"
     if not estimate.margin:
         return "" if estimate.margin is None else "± 0"
     decimals = _decimals(estimate.value)
-    decimals += estimate.margin < 10**-decimals
+    if estimate.margin < 10**-decimals:
+        decimals += 1
     return f"± {max(estimate.margin, 10**-decimals):,.{decimals}f}"
 
 
@@ -92,11 +94,19 @@ def relative_range(low: float, high: float, words: Comparative) -> str:
     return f"{amount} to {last}" if word == last_word else f"{first} to {last}"
 
 
+def compared_to(words: str, other: str) -> str:
+    """Completes what `relative` wrote: "8% faster than A", "2.4 times as fast as A"."""
+    is_percent = "%" in words.rpartition(" to ")[2]
+    return f"{words} {'than' if is_percent else 'as'} {other}"
+
+
 def comparative_of(metric: Metric) -> Comparative:
     """Returns the words in which two figures of a metric are compared."""
-    if metric.better != LOWER and metric.key.endswith("_per_second"):
+    if metric.better == LOWER:
+        return AMOUNT
+    if metric.key.endswith("_per_second"):
         return SPEED
-    if metric.better != LOWER and metric.key.endswith("_per_wh"):
+    if metric.key.endswith("_per_wh"):
         return EFFICIENCY
     return AMOUNT
 
@@ -112,17 +122,35 @@ def distance(value: float, usual: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun[:-1] + 'ie' if noun.endswith('y') else noun}s"
+    """Writes a count with its noun: "1 run", "2 runs", "2 studies"."""
+    if count == 1:
+        return f"1 {noun}"
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{count:,} {plural}"
+
+
+def sentence(text: str) -> str:
+    """Gives a phrase a capital and a full stop."""
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def joined(items: Iterable[str], most: int = 4) -> str:
+    """Writes the distinct items as "A, B and C", or as "A, B and 3 more"."""
+    distinct = list(dict.fromkeys(filter(None, items)))
+    if not 1 < len(distinct) <= most + 1:
+        return listed(distinct, most)
+    return f"{', '.join(distinct[:-1])} and {distinct[-1]}"
 
 
 def listed(items: Iterable[str], most: int = 4, separator: str = ", ") -> str:
+    """Writes the first of the distinct items, and counts the rest."""
     distinct = list(dict.fromkeys(filter(None, items)))
     rest = f" and {len(distinct) - most} more" if len(distinct) > most else ""
     return separator.join(map(str, distinct[:most])) + rest
 
 
 def filled_table(title: str, rows: Iterable[Mapping[str, Cell]]) -> Table:
-    """Without the columns that are empty."""
+    """Makes a table of rows that are keyed by their columns, and leaves out the columns that are empty."""
     records = list(rows)
     columns = list(dict.fromkeys(name for row in records for name in row))
     filled = [name for name in columns if any(row.get(name) not in (None, "") for row in records)]
@@ -133,11 +161,27 @@ def hardware_words(settings: Sequence[RunGroup]) -> str:
     return listed(setting.traits["device_name"] or setting.traits["system"] for setting in settings)
 
 
+def scope_words(scope: str) -> str:
+    """Says what an energy figure covers."""
+    return "whole nodes" if scope == NODE else f"the {scope.replace('+', ' and ')} only"
+
+
 def energy_words(settings: Sequence[RunGroup]) -> str:
-    energies = [energy for setting in settings if (energy := setting.energy)]
+    """Says in plain words whether the energy was measured, what it covers and how good it is."""
+    energies = [setting.energy for setting in settings if setting.energy]
     if not energies:
         return "energy unknown"
-    sources = listed(_NOT_MEASURED.get(energy.source, f"measured by {energy.source}") for energy in energies)
+    origins = []
+    for energy in energies:
+        measured = f"measured for {scope_words(energy.scope)}" if energy.scope else MEASURED
+        origins.append(_NOT_MEASURED.get(energy.source, measured))
     grades = sorted({energy.quality for energy in energies}, key=severity)
     quality = f"{grades[-1]} to {grades[0]}" if len(grades) > 1 else grades[0]
-    return f"energy {sources} (quality {quality})"
+    return f"energy {listed(origins)} (quality {quality})"
+
+
+def sensor_words(settings: Sequence[RunGroup]) -> str:
+    """Names the sensors that measured the energy, in a sentence. It is empty if none did."""
+    energies = [setting.energy for setting in settings if setting.energy]
+    sources = listed(energy.source for energy in energies if energy.kind == MEASURED)
+    return f"Measured by {sources}." if sources else ""

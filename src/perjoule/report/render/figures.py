@@ -1,4 +1,4 @@
-"""A chart as SVG or PNG. Only this module loads matplotlib."""
+"""A chart as SVG, PNG or PDF. Only this module loads matplotlib."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ _DAY = 86400  # matplotlib counts dates in days since 1970
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a `$` in a user's text is a dollar
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # journals refuse the default, Type 3
     "svg.hashsalt": "perjoule",
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
     "font.size": 9.5,

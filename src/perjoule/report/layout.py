@@ -1,0 +1,81 @@
+"""The one place that says which section of the report goes where, for the page, Markdown and the terminal."""
+
+from __future__ import annotations
+
+from perjoule.report import acceptance, first_page, studies
+from perjoule.report.all_settings import MOST_WORKS, work_sections
+from perjoule.report.caveats import caution_section, problems_section
+from perjoule.report.content import Report
+from perjoule.report.document import Badge, Document, Section, walk
+from perjoule.report.method import method_section
+from perjoule.report.nodes import nodes_section
+from perjoule.report.over_time import over_time_section
+from perjoule.report.power import power_section
+from perjoule.report.side_by_side import per_device_section, verdicts_section
+
+_PICTURE = "picture"
+
+
+def report_document(report: Report, title: str | None = None) -> Document:
+    """Returns the first page with its answer, and the appendix. A section with nothing in it is not shown."""
+    document = Document(title or first_page.heading(report), subtitle=first_page.extent(report))
+    document.appendix = _appendix(report)
+    if report.acceptance:
+        _open_with_contract(document, report)
+    else:
+        _open_with_answers(document, report)
+    _show_each_chart_once(document)
+    return document
+
+
+def _open_with_answers(document: Document, report: Report) -> None:
+    document.lead = first_page.lead(report)
+    document.sections = [
+        Section(charts=first_page.pictures(report, document.charts), anchor=_PICTURE),
+        verdicts_section(report.comparisons),
+        *first_page.answer_sections(report),
+        *studies.answer_sections(report.found.studies),
+        caution_section(report),
+    ]
+
+
+def _open_with_contract(document: Document, report: Report) -> None:
+    assert report.acceptance
+    contract = acceptance.page_section(report.acceptance)
+    if report.found.imported:
+        contract.findings.append("Imported rows are not judged.")
+    document.verdict = Badge(report.acceptance.verdict)
+    document.sections = [contract, *studies.answer_sections(report.found.studies), caution_section(report)]
+
+
+def _appendix(report: Report) -> list[Section]:
+    works = work_sections(report)
+    if report.acceptance or len(report.works) > first_page.MOST_WITH_CARDS:
+        for section, results in zip(works, report.works, strict=True):
+            if not results.is_node_test:
+                section.cards = [answer.card for answer in results.answers]
+    compared = [results.settings for results in report.works] if report.comparisons else []
+    return [
+        *(comparison.section() for comparison in report.comparisons),
+        per_device_section(compared, report.colours, MOST_WORKS),
+        nodes_section(report.fleets, report.found.runs, report.colour_of),
+        over_time_section(report.over_time, report.colour_of),
+        *works,
+        problems_section(report),
+        power_section(report),
+        *studies.study_sections(report.found.studies),
+        method_section(report),
+    ]
+
+
+def _show_each_chart_once(document: Document) -> None:
+    """Takes the charts that the first page shows out of the appendix."""
+    shown = {id(chart) for section in walk(document.sections) for chart in section.charts}
+    for section in walk(document.appendix):
+        section.charts = [chart for chart in section.charts if id(chart) not in shown]
+
+
+def terminal_sections(document: Document) -> list[Section]:
+    """Returns the first page without its picture."""
+    opening = Section(document.title, document.lead, subtitle=document.subtitle, verdict=document.verdict)
+    return [opening, *(section for section in document.sections if section.anchor != _PICTURE)]
