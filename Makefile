@@ -58,6 +58,7 @@ bench: install
 	$(BIN)/python tests/bench/tuner.py
 	$(BIN)/python tests/bench/report.py
 	$(BIN)/python tests/bench/watch.py
+	$(BIN)/python tests/bench/health.py
 	$(BIN)/python tests/bench/plan.py
 	$(BIN)/python tests/bench/real.py
 	$(BIN)/python tests/bench/jobs.py

@@ -10,6 +10,7 @@ from unittest import mock
 
 from perjoule.cli.main import COMMANDS, command_parser
 from perjoule.core.files import write_text
+from perjoule.energy.health import HEALTH_METRICS
 from perjoule.suite.benchmarks import NAMES, SHIPPED, find_benchmark
 from perjoule.suite.jube_script import (
     SET_BY_TAGS,
@@ -190,7 +191,9 @@ def metric_row(metric):
 
 def metric_sections():
     titles = ["Key", "Title", "Column", "Better"]
-    return workload_sections(titles, lambda workload: map(metric_row, workload.all_metrics))
+    sections = workload_sections(titles, lambda workload: map(metric_row, workload.all_metrics))
+    health = [[code(metric.key), metric.title, metric.unit, metric.better or ""] for metric in HEALTH_METRICS]
+    return {**sections, "Health": table(["Key", "Title", "Unit", "Better"], health)}
 
 
 class Built(BaseException):

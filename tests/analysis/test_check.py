@@ -52,7 +52,7 @@ def fleet(*speeds, **options):
 def test_a_slow_node_is_named_with_its_value_and_margin(tmp_path):
     runs = store(tmp_path / "runs", *fleet(1, 0.9, 0.91, 1.01, 1))
     said = perjoule("check", runs, "--contract", contract(tmp_path, FLOOR, WITHIN, POWER), code=1).stdout
-    assert "n2: 90,000 (margin -5.26%) is below 95,000." in said
+    assert "Failed: n2\n  Tokens/s: 90,000 (margin -5.26%) is below 95,000." in said
     assert "n3: 91,000 (margin -6.00%) is 9.00% below the median of 100,000." in said
     assert said.splitlines()[-1] == "Failing nodes: n[2-3]"
 
@@ -93,7 +93,7 @@ def test_a_node_with_a_cap_of_its_own_is_held_against_the_others(check):
 
 
 @pytest.mark.parametrize(
-    ("made", "clause", "why"),
+    ("made", "rule", "why"),
     [
         ({"sensor": "estimate"}, POWER, "unmeasured_energy"),
         ({"sensor": None}, POWER, "no_energy"),
@@ -111,8 +111,8 @@ def test_a_node_with_a_cap_of_its_own_is_held_against_the_others(check):
         ({}, "{benchmark: capriccio, metric: samples_per_second, at_least: 1}", "no_matching_run"),
     ],
 )
-def test_what_cannot_be_trusted_is_undecided(check, made, clause, why):
-    verdict, _, record = check(fleet(1, made=made), clause)
+def test_what_cannot_be_trusted_is_undecided(check, made, rule, why):
+    verdict, _, record = check(fleet(1, made=made), rule)
     assert verdict == "undecided" and record["checks"][0]["findings"][0]["code"] == why
 
 
@@ -329,8 +329,8 @@ def test_a_contract_as_people_type_it(tmp_path, encoding):
         "Nodes: [n1, 'n[2-3]']\r\nChecks:\r\n- Metric: Loss\r\n  at least: 1_500\r\n  At-Most: 2e3\r\n  within: 2,5 %"
     )
     (tmp_path / "contract.yaml").write_bytes(text.encode(encoding))
-    (clause,) = read_contract(tmp_path / "contract.yaml").clauses
-    assert clause[1:5] == ("loss", 1500, 2000, 0.025) and clause.nodes == ("n1", "n2", "n3")
+    (rule,) = read_contract(tmp_path / "contract.yaml").rules
+    assert rule[1:5] == ("loss", 1500, 2000, 0.025) and rule.nodes == ("n1", "n2", "n3")
 
 
 def test_junit_keeps_text_as_text_and_replaces_only_its_own_file(tmp_path):
@@ -341,7 +341,7 @@ def test_junit_keeps_text_as_text_and_replaces_only_its_own_file(tmp_path):
     for _ in range(2):
         assert "\x1b" not in perjoule("check", runs, "--contract", path, "--junit", junit, code=1).stdout
     root = ElementTree.parse(junit).getroot()
-    assert [root.get(name) for name in ("tests", "failures", "errors")] == ["4", "1", "1"]
+    assert [root.get(name) for name in ("tests", "failures", "errors")] == ["6", "2", "2"]  # with two nodes' cases
     assert hostile.replace("\x1b", " ") in root.find(".//failure").text and root.find(".//a") is None
     assert "not from an earlier check" in refusal("check", runs, "--contract", path, "--junit", path)
 
@@ -352,7 +352,7 @@ def test_a_draft_passes_its_own_runs_and_fails_worse_ones(tmp_path):
 
     draft = tmp_path / "contract.yaml"
     assert "Wrote 6 checks" in perjoule("check", machine("good", 0.5), "--write-contract", draft).stdout
-    assert read_contract(draft).nodes == ("n1", "n2", "n3") and read_contract(draft).clauses[0].at_least == 0.95 * RATE
+    assert read_contract(draft).nodes == ("n1", "n2", "n3") and read_contract(draft).rules[0].at_least == 0.95 * RATE
     perjoule("check", tmp_path / "good", "--contract", draft)
     assert perjoule("check", machine("slow", 0.47), "--contract", draft, code=1).stdout.endswith("nodes: n3\n")
     perjoule("check", store(tmp_path / "other", *fleet(9, 9, 9, made={"model": "tiny"})), "--contract", draft, code=2)
@@ -387,7 +387,7 @@ def test_a_draft_rests_on_good_figures_only(tmp_path):
         "check", store(tmp_path / "a", result(made={"stall": 20})), "--write-contract", draft
     )
     perjoule("check", store(tmp_path / "b", result(made={"sensor": "estimate"})), "--write-contract", draft)
-    assert [clause.metric for clause in read_contract(draft).clauses] == ["tokens_per_second"]
+    assert [rule.metric for rule in read_contract(draft).rules] == ["tokens_per_second"]
 
 
 @pytest.mark.slow

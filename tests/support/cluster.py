@@ -38,10 +38,11 @@ KillWait=10
 GresTypes=gpu
 NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=64 RealMemory=64000 Gres=gpu:4 Features=a,b
 NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=64 RealMemory=64000 Gres=gpu:4 Features=c
-PartitionName=batch Nodes=ALL Default=YES
+{more_nodes}PartitionName=batch Nodes=ALL Default=YES
 PartitionName=dc-ipu Nodes=ALL
 PartitionName=closed Nodes=ALL State=DOWN
 """
+_FURTHER_NODE = "NodeName={} NodeHostname={} NodeAddr=127.0.0.1 Port={} CPUs=64 RealMemory=64000 Gres=gpu:4\n"
 
 
 def _free_ports(count):
@@ -51,14 +52,17 @@ def _free_ports(count):
 
 
 @contextlib.contextmanager
-def private_cluster(programs, plugins):
-    """Yields the environment in which Slurm's commands reach it."""
+def private_cluster(programs, plugins, nodes=2):
+    """Yields the environment in which Slurm's commands reach it. Its nodes are n1, n2 and so on."""
     # Not under pytest's folder: munge wants a path that others can enter, and sockets need a short one.
     with tempfile.TemporaryDirectory(prefix="slurm-") as name, contextlib.ExitStack() as daemons:
         folder = Path(name)
         folder.chmod(0o755)
         env = {"PATH": f"{programs}:{os.environ['PATH']}", "SLURM_CONF": str(folder / "slurm.conf")}
-        values = {"host": socket.gethostname().partition(".")[0], "user": getpass.getuser(), "ports": _free_ports(3)}
+        host, ports = socket.gethostname().partition(".")[0], _free_ports(1 + nodes)
+        names = [f"n{number}" for number in range(1, nodes + 1)]
+        more = [_FURTHER_NODE.format(node, host, port) for node, port in zip(names[2:], ports[3:], strict=True)]
+        values = {"host": host, "user": getpass.getuser(), "ports": ports, "more_nodes": "".join(more)}
         extra = ""
         if plugins:  # by another name, since slurm.conf takes no space in a path
             (folder / "plugins").symlink_to(plugins)
@@ -68,7 +72,7 @@ def private_cluster(programs, plugins):
         (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-3]\n")
         for number in range(4):
             (folder / f"gpu{number}").symlink_to("/dev/null")
-        for subfolder in ("state", "spool-n1", "spool-n2"):
+        for subfolder in ("state", *(f"spool-{node}" for node in names)):
             (folder / subfolder).mkdir()
 
         def daemon(*command):
@@ -80,10 +84,10 @@ def private_cluster(programs, plugins):
         daemon("munged", "--foreground", *(f"--{option}={folder}/munge.{end}" for option, end in files.items()))
         wait_for((folder / "munge.sock").exists, "munged")
         daemon("slurmctld", "-D", "-c", "-i")
-        for node in ("n1", "n2"):
+        for node in names:
             daemon("slurmd", "-D", "-N", node, "-d", shutil.which("slurmstepd", path=env["PATH"]))
         idle = ("sinfo", "-h", "-p", "batch", "-t", "idle", "-o", "%D")
-        wait_for(lambda: run(*idle, env=env, code=None).stdout.strip() == "2", "two idle nodes", 60)
+        wait_for(lambda: run(*idle, env=env, code=None).stdout.strip() == str(nodes), "idle nodes", 60)
         try:
             yield env
         finally:

@@ -32,11 +32,12 @@ def result(hosts="n1", speed=1.0, night=0, minute=0, status="ok", driver="550.54
     record = json.loads(_template(**made or {}).replace("HOST", hosts[0]).replace("550.54", driver))
     date = (FIRST_NIGHT + timedelta(days=night, minutes=minute)).isoformat()
     record.update(status=status, hosts=hosts, started=date, ended=date, phases_s={"steady": 60 + next(_NUMBERS) / 1e9})
-    factor = speed * RATE / record["metrics"]["tokens_per_second"]
-    for key in ("tokens_per_second", "tokens_per_wh", "samples_per_second", "tflops_per_device", "mfu_percent"):
-        if record["metrics"].get(key):
-            record["metrics"][key] *= factor
-    record["metrics"]["tokens_per_second"] = speed * RATE
+    if "tokens_per_second" in record["metrics"]:
+        factor = speed * RATE / record["metrics"]["tokens_per_second"]
+        for key in ("tokens_per_second", "tokens_per_wh", "samples_per_second", "tflops_per_device", "mfu_percent"):
+            if record["metrics"].get(key):
+                record["metrics"][key] *= factor
+        record["metrics"]["tokens_per_second"] = speed * RATE
     if status != "ok":  # as when no rank left a record
         record.update(reason="it is drained", metrics={}, devices=[], phases_s={}, started=None, provenance={})
     return {**record, **keys}

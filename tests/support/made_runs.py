@@ -64,6 +64,10 @@ def make_run(
     start, end = setup + 4, setup + 4 + seconds
     marks = [(0, "all", None), (0, "setup", None), (setup, "warmup", "setup"), (start, "steady", "warmup")]
     marks += [(end, None, "steady"), (end, None, "all")]
+    phases_s = {"setup": setup, "warmup": 4.0, "steady": seconds}
+    if workload == "probes":
+        marks += [(1, "idle", None), (7, None, "idle")]
+        phases_s["idle"] = 6.0
     for rank in range(ranks):
         node = host if ranks <= 4 else f"{host}-{rank // 4}"
         power = watts[rank] if isinstance(watts, list) else watts
@@ -83,7 +87,7 @@ def make_run(
             "spec": asdict(settled),
             "energy_file": files.energy.name,
             "device": {"name": name or f"NVIDIA {settled.system}", "uuid": f"GPU-{node}-{rank % 4}"},
-            "phases_s": {"setup": setup, "warmup": 4.0, "steady": seconds},
+            "phases_s": phases_s,
             "window": window,
             "status": status,
             "reason": None if status == "ok" else "out of memory. Lower it.",

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
 
 from perjoule.analysis.bounds import Outcome, judge_rule, missing_nodes, with_blame
 from perjoule.analysis.contract import Contract, check_names
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
+from perjoule.analysis.health import judge_health
 from perjoule.analysis.loading import Catalog
 from perjoule.analysis.rehearsals import Rehearsals
 from perjoule.analysis.reruns import retested_since, same_requests, superseded
@@ -17,12 +18,14 @@ from perjoule.analysis.run import StoredRun
 from perjoule.core.run_folder import COMPILED, OK, UNTESTED
 
 
-class Acceptance(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Acceptance:
     contract: Contract
     checks: list[Outcome]  # the contract's
     endings: Outcome
     coverage: Outcome
     code: Outcome
+    health: Outcome | None  # None if no run recorded any
     runs: list[StoredRun]  # those that count
     superseded: list[StoredRun]  # by a later run on the same nodes
     latest: bool  # whether those are set aside
@@ -32,6 +35,8 @@ class Acceptance(NamedTuple):
         outcomes = [*self.checks, self.endings, self.coverage]
         if self.code.findings:
             outcomes.append(self.code)
+        if self.health:
+            outcomes.append(self.health)
         return outcomes
 
     @property
@@ -49,7 +54,8 @@ class Acceptance(NamedTuple):
     @property
     def inseparable_nodes(self) -> set[str]:
         """Those that fail only in a group with another failing node, which may be the one at fault."""
-        blamed = [finding.blamed for finding in _findings_of([*self.checks, self.endings])]
+        outcomes = [outcome for outcome in self.outcomes if outcome is not self.coverage]
+        blamed = [finding.blamed for finding in _findings_of(outcomes)]
         return _union(blamed) - _union(hosts for hosts in blamed if len(hosts) == 1)
 
     @property
@@ -96,14 +102,17 @@ def accept(contract: Contract, found: Catalog, latest: bool = False, allow: Coll
         endings.findings += _failed_runs(counting)
         coverage.findings += _untested(counting)
     endings.findings += found.findings
-    wanted = dict.fromkeys(chain(contract.nodes, *(clause.nodes for clause in contract.clauses)))
+    wanted = dict.fromkeys(chain(contract.nodes, *(rule.nodes for rule in contract.rules)))
     if hosts := missing_nodes(wanted, runs):
         reason = "untested: the contract names it, and it has no run"
         coverage.findings.append(Finding("untested", FAILED, reason, hosts=hosts, blamed=hosts))
     coverage.findings += rehearsed
     absent = _union(finding.blamed for finding in _findings_of([endings, coverage]))
-    checks = [judge_rule(clause, finished, absent) for clause in contract.clauses]
-    return Acceptance(contract, checks, endings, coverage, code, runs, old, latest)
+    checks = [judge_rule(rule, finished, absent) for rule in contract.rules]
+    health = None
+    if any(run.health for run in runs):
+        health = Outcome("every device was healthy", findings=judge_health(runs))
+    return Acceptance(contract, checks, endings, coverage, code, health, runs, old, latest)
 
 
 def _rehearsed(runs: Sequence[StoredRun]) -> Iterator[Finding]:

@@ -15,7 +15,7 @@ from perjoule.analysis.reruns import retested_since
 from perjoule.analysis.roles import UNASKED, group_by
 from perjoule.analysis.run import SMALLEST, StoredRun
 from perjoule.core.hostlist import compress
-from perjoule.core.metrics import HIGHER, LOWER
+from perjoule.core.metrics import HIGHER, LOWER, Metric
 from perjoule.core.statistics import deviations_among, robust_deviation
 
 LEAST_FOR_MEDIAN = 3
@@ -46,7 +46,8 @@ class Judged(NamedTuple):
 @dataclass
 class Outcome:
     title: str
-    clause: Rule | None = None
+    rule: Rule | None = None
+    metric: Metric | None = None  # the rule's, if any run has it
     findings: list[Finding] = field(default_factory=list)
     judged: list[Judged] = field(default_factory=list)
     close: list[Judged] = field(default_factory=list)  # they passed by less than their peers' scatter
@@ -96,29 +97,31 @@ def peer_groups(runs: Sequence[StoredRun], key: str, compared: bool) -> list[lis
     return list(groups.values())
 
 
-def bounds_of(clause: Rule, median: float | None) -> list[Bound]:
-    fixed = [Bound(value, sign) for value, sign in ((clause.at_least, 1), (clause.at_most, -1)) if value is not None]
-    if not clause.within or median is None:
+def bounds_of(rule: Rule, median: float | None) -> list[Bound]:
+    fixed = [Bound(value, sign) for value, sign in ((rule.at_least, 1), (rule.at_most, -1)) if value is not None]
+    if not rule.within or median is None:
         return fixed
-    return fixed + [Bound(median - sign * clause.within * abs(median), sign, median) for sign in (1, -1)]
+    return fixed + [Bound(median - sign * rule.within * abs(median), sign, median) for sign in (1, -1)]
 
 
-def judge_rule(clause: Rule, finished: Sequence[StoredRun], absent: Iterable[str] = ()) -> Outcome:
+def judge_rule(rule: Rule, finished: Sequence[StoredRun], absent: Iterable[str] = ()) -> Outcome:
     """Judges the runs that a check selects. `absent`: the nodes that have failed for want of a finished run."""
-    outcome = Outcome(clause.title, clause)
-    runs = [run for run in finished if clause.selects(run)]
+    outcome = Outcome(rule.title, rule)
+    runs = [run for run in finished if rule.selects(run)]
     if not runs:
         reason = "no finished run matches it. Run that benchmark, or correct `benchmark` and `where`"
-        if clause.benchmark and not any(is_of(run, clause.benchmark) for run in finished):
-            reason = f"no finished run matches it: this set lacks the benchmark {clause.benchmark}. Run that"
+        if rule.benchmark and not any(is_of(run, rule.benchmark) for run in finished):
+            reason = f"no finished run matches it: this set lacks the benchmark {rule.benchmark}. Run that"
         outcome.findings.append(Finding("no_matching_run", UNDECIDED, reason))
         return outcome
+    outcome.metric = runs[0].description.metrics[rule.metric]
     several_places = len({frozenset(run.hosts) for run in runs}) > 1
-    for peers in peer_groups(runs, clause.metric, bool(clause.within)):
-        _judge_peers(clause, peers, several_places, outcome)
-    if missing := set(missing_nodes(clause.nodes, runs)).difference(absent):
+    for peers in peer_groups(runs, rule.metric, bool(rule.within)):
+        _judge_peers(rule, peers, several_places, outcome)
+    if missing := set(missing_nodes(rule.nodes, runs)).difference(absent):
         reason = "no run on these nodes matches it. Run it there, or give this check `nodes: any`"
         outcome.findings.append(Finding("no_matching_run", UNDECIDED, reason, hosts=tuple(sorted(missing))))
+    outcome.findings = [finding._replace(metric=rule.metric) for finding in outcome.findings]
     outcome.findings.sort(key=lambda f: (f.verdict != FAILED, not f.blamed, f.margin or 0))
     return outcome
 
@@ -126,7 +129,7 @@ def judge_rule(clause: Rule, finished: Sequence[StoredRun], absent: Iterable[str
 class _Peers:
     """The figures that can be judged among like runs, and the bounds that follow from them."""
 
-    def __init__(self, clause: Rule, peers: Sequence[Reading]) -> None:
+    def __init__(self, rule: Rule, peers: Sequence[Reading]) -> None:
         self.sound = [reading for reading in peers if reading.trust.judged]
         self.values: dict[Place, list[float]] = defaultdict(list)
         for reading in self.sound:
@@ -139,14 +142,14 @@ class _Peers:
             return
         # The repeats of one node are each other's peers.
         self._median = statistics.median(self.usual if len(self.usual) > 1 else every)
-        self.bounds = bounds_of(clause, self._median)
+        self.bounds = bounds_of(rule, self._median)
         # Where neither way is better, as with power, the higher of only two is taken for the worse.
-        better = peers[0].run.description.metrics[clause.metric].better or (LOWER if len(self.usual) == 2 else None)
+        better = peers[0].run.description.metrics[rule.metric].better or (LOWER if len(self.usual) == 2 else None)
         self.better_side = {HIGHER: -1, LOWER: 1, None: 0}[better]  # the sign of the bound on that side
         if len(every) >= _LEAST_FOR_CHANCE:
             self.noise = robust_deviation(every)
             by_chance = deviations_among(2 * len(every), _CHANCE_RISK) * self.noise
-            self._reach = min(by_chance, 2 * (clause.within or 0) * abs(self._median))
+            self._reach = min(by_chance, 2 * (rule.within or 0) * abs(self._median))
 
     def broken(self, value: float) -> list[Bound]:
         return [bound for bound in self.bounds if bound.margin(value) < 0]
@@ -162,8 +165,8 @@ class _Peers:
         return only_within and abs(value - self._median) <= self._reach
 
 
-def _judge_peers(clause: Rule, readings_of_peers: list[Reading], several_places: bool, outcome: Outcome) -> None:
-    peers = _Peers(clause, readings_of_peers)
+def _judge_peers(rule: Rule, readings_of_peers: list[Reading], several_places: bool, outcome: Outcome) -> None:
+    peers = _Peers(rule, readings_of_peers)
     failures, too_good, passing = [], [], []
     for reading in readings_of_peers:
         judge = _judge_figure if reading.trust.judged else _judge_doubted
@@ -181,9 +184,9 @@ def _judge_peers(clause: Rule, readings_of_peers: list[Reading], several_places:
     outcome.findings += with_blame(failures, passing)
     if len(peers.usual) != 2 or not failures:  # of two, the other one's failure says it all
         outcome.findings += too_good
-    if not peers.sound or not clause.within:
+    if not peers.sound or not rule.within:
         return
-    if weakness := _weak_median(peers.sound, peers.usual, clause.within, several_places):
+    if weakness := _weak_median(peers.sound, peers.usual, rule.within, several_places):
         hosts = tuple(sorted(set().union(*(reading.hosts for reading in peers.sound))))
         outcome.findings.append(Finding("weak_median", UNDECIDED, weakness, hosts=hosts))
 

@@ -231,7 +231,7 @@ def _chosen(a: RunGroup, b: RunGroup, words: Collection[str]) -> list[Metric]:
         elif len(side.runs) > 1:
             metrics = side.judged
         else:
-            metrics = side.headlines  # one run cannot show what follows the rate
+            metrics = side.telling  # one run cannot show what follows the rate
         wanted.update(metric.key for metric in metrics)
     described = [metric for key, metric in {**b.metrics, **a.metrics}.items() if key in wanted and metric.better]
     return [metric for metric in described if a.attempted(metric) or b.attempted(metric)]

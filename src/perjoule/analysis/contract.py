@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 from perjoule.analysis.description import printable
 from perjoule.analysis.run import StoredRun, parameter_key
+from perjoule.core.code import file_digest
 from perjoule.core.errors import InputError, suggest
 from perjoule.core.hostlist import expand
 from perjoule.core.yaml_file import read_settings
+from perjoule.energy.health import HEALTH_BY_KEY
 from perjoule.workloads import WORKLOADS, find
 
 ANY_NODES = "any"
@@ -33,14 +35,24 @@ class Rule(NamedTuple):
     benchmark: str | None = None
     where: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each name, and the values that match
     nodes: tuple[str, ...] = ()  # each must have a run that matches
+    name: str = ""  # such as the number of a clause
+
+    def bounds(self, unit: str = "") -> str:
+        """Puts its bounds into words."""
+        bounds = []
+        for words, value in (("at least", self.at_least), ("at most", self.at_most)):
+            if value is not None:
+                bounds.append(with_unit(f"{words} {value:,.10g}", unit))
+        if self.within:
+            bounds.append(f"within {100 * self.within:.10g}% of the median")
+        return " and ".join(bounds)
 
     @property
     def title(self) -> str:
-        bounds = [f"at least {self.at_least:,.10g}"] if self.at_least is not None else []
-        bounds += [f"at most {self.at_most:,.10g}"] if self.at_most is not None else []
-        bounds += [f"within {100 * self.within:.10g}% of the median"] if self.within else []
+        """All that it says, in one line."""
         scope = [self.benchmark or "", *(f"{name}={','.join(values)}" for name, values in self.where)]
-        return printable(f"{' '.join(filter(None, scope))}: {self.metric} {' and '.join(bounds)}".removeprefix(": "))
+        parts = (self.name, " ".join(filter(None, scope)), f"{self.metric} {self.bounds()}")
+        return printable(": ".join(filter(None, parts)))
 
     def selects(self, run: StoredRun) -> bool:
         if self.metric not in run.description.metrics or not is_of(run, self.benchmark):
@@ -51,7 +63,15 @@ class Rule(NamedTuple):
 class Contract(NamedTuple):
     path: Path
     nodes: tuple[str, ...]
-    clauses: list[Rule]
+    rules: list[Rule]
+    digest: str = ""  # the file's SHA-256
+
+    def applies_to(self, run: StoredRun) -> bool:
+        return any(rule.selects(run) for rule in self.rules)
+
+
+def with_unit(figure: str, unit: str) -> str:
+    return figure + unit if unit in ("", "%") else f"{figure} {unit}"
 
 
 def is_of(run: StoredRun, benchmark: str | None) -> bool:
@@ -106,13 +126,13 @@ def check_names(contract: Contract, runs: Sequence[StoredRun]) -> None:
         keys = (*run.description.metrics, *run.own_parameters, *run.job_parameters)
         distinct[run.description.workload, run.description.title, keys] = run
     kinds = list(distinct.values())
-    for clause in contract.clauses:
-        own = [run for run in kinds if is_of(run, clause.benchmark)]
-        built_in = [name for name in WORKLOADS if name == (clause.benchmark or name).lower()]
+    for rule in contract.rules:
+        own = [run for run in kinds if is_of(run, rule.benchmark)]
+        built_in = [name for name in WORKLOADS if name == (rule.benchmark or name).lower()]
         if not own and not built_in:
             benchmarks = [*WORKLOADS, *(run.description.workload for run in kinds)]
-            _require(clause.benchmark or "", benchmarks, f"{clause.place}: unknown benchmark")
-        metrics: list[str] = []
+            _require(rule.benchmark or "", benchmarks, f"{rule.place}: unknown benchmark")
+        metrics = list(HEALTH_BY_KEY)
         names = list(_OF_EVERY_RUN)
         for run in own:
             metrics += run.description.metrics
@@ -121,9 +141,9 @@ def check_names(contract: Contract, runs: Sequence[StoredRun]) -> None:
         for workload in built_in:
             metrics += [metric.key for metric in find(workload).all_metrics]
             names += _parameter_names(workload)
-        _require(clause.metric, metrics, f"{clause.place}: unknown metric")
-        for name, _ in clause.where:
-            _require(name, names, f"{clause.place}: `where` has the unknown key")
+        _require(rule.metric, metrics, f"{rule.place}: unknown metric")
+        for name, _ in rule.where:
+            _require(name, names, f"{rule.place}: `where` has the unknown key")
 
 
 def _require(name: str, known: Collection[str], complaint: str) -> None:
@@ -153,7 +173,7 @@ def read_contract(path: Path) -> Contract:
         raise InputError(f"{path} has no list of checks, so nothing could fail. Under `checks:`, add {example}.")
 
     all_nodes = _hosts(file.nodes, settings.place("nodes")) if file.nodes else ()
-    clauses, node_checks = [], 0
+    rules, node_checks = [], 0
     for index, check in enumerate(file.checks):
         place = settings.place("checks", index)
         nodes = _hosts(check.nodes, settings.place("checks", index, "nodes")) if check.nodes else all_nodes
@@ -165,8 +185,8 @@ def read_contract(path: Path) -> Contract:
             )
         bounds = (check.at_least, check.at_most, check.within)
         where = tuple((name, tuple(values)) for name, values in check.where.items())
-        clauses.append(Rule(place, check.metric.lower(), *bounds, check.benchmark, where, nodes))
-    return Contract(path, all_nodes, clauses)
+        rules.append(Rule(place, check.metric.lower(), *bounds, check.benchmark, where, nodes, printable(check.name)))
+    return Contract(path, all_nodes, rules, file_digest(path))
 
 
 def _hosts(lists: list[str], place: str) -> tuple[str, ...]:

@@ -32,6 +32,7 @@ def _share(text: Any) -> float:
 
 
 class CheckEntry(Schema):
+    name: Text | None = None
     metric: Text
     at_least: Annotated[float | None, BeforeValidator(_number)] = None
     at_most: Annotated[float | None, BeforeValidator(_number)] = None

@@ -12,6 +12,7 @@ from perjoule.core.metrics import HIGHER, LOWER, Metric
 from perjoule.core.migrations import upgrade_result, workload_name
 from perjoule.core.spec import Spec
 from perjoule.core.workload import Workload
+from perjoule.energy.health import HEALTH_METRICS
 from perjoule.workloads import WORKLOADS, find
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -26,6 +27,14 @@ class Description(NamedTuple):
     paths: frozenset[str]
     work: frozenset[str]  # the parameters that change the work
     metrics: dict[str, Metric]
+
+    @property
+    def leading(self) -> list[Metric]:
+        """The speed and the efficiency that people read. A result from before its workload named others has none."""
+        keys = self.declared.leading
+        if keys and self.metrics.keys() >= set(keys):
+            return [self.metrics[key] for key in keys]
+        return [self.rate, self.efficiency]
 
     @property
     def declared(self) -> Workload[Any]:
@@ -70,6 +79,8 @@ def description_from(stored: dict[str, Any]) -> Description:
 def _description(text: str) -> Description:
     stored = json.loads(text)
     metrics = {key: _metric(key, entry) for key, entry in stored["metrics"].items()}
+    for metric in HEALTH_METRICS:  # the same for every workload, so no result stores them
+        metrics.setdefault(metric.key, metric)
     rate, efficiency = metrics[stored["rate"]], metrics[stored["efficiency"]]
     if {rate.better, efficiency.better} != {HIGHER} or rate.needs_energy or not efficiency.needs_energy:
         raise ValueError("its rate or its efficiency is wrongly described")

@@ -113,5 +113,5 @@ def _bounds(runs: Sequence[StoredRun], metric: Metric) -> Iterator[tuple[str, An
     name, value = ("at_least", middle - slack) if metric.better == HIGHER else ("at_most", middle + slack)
     rounded = float(f"{value:.4g}")
     yield name, int(rounded) if rounded.is_integer() else rounded
-    if metric == runs[0].description.rate and len({run.place for run in runs}) >= LEAST_FOR_MEDIAN:
+    if metric == runs[0].description.leading[0] and len({run.place for run in runs}) >= LEAST_FOR_MEDIAN:
         yield "within", f"{_SLACK:.0%}"

@@ -26,6 +26,7 @@ class Finding(NamedTuple):
     run: StoredRun | None = None
     blamed: tuple[str, ...] = ()  # those of the hosts that are at fault
     cleared: tuple[str, ...] = ()  # those that passed with other partners
+    metric: str = ""  # the key of the figure that it is about
 
     def __str__(self) -> str:
         place = f"{compress(self.hosts)} {self.device}".strip()

@@ -102,8 +102,8 @@ def _of_setting(setting: RunGroup, acceptance: Acceptance | None) -> Iterator[Fl
     checks: dict[str, list[Outcome]] = defaultdict(list)
     if acceptance:
         for outcome in acceptance.checks:
-            if outcome.clause and outcome.clause.selects(setting.runs[0]):
-                checks[outcome.clause.metric].append(outcome)
+            if outcome.rule and outcome.rule.selects(setting.runs[0]):
+                checks[outcome.rule.metric].append(outcome)
     own = {run.folder for run in setting.runs}
     for key in dict.fromkeys([*checks, *(metric.key for metric in setting.watched), POWER]):
         outcomes = checks.get(key, [])
@@ -116,7 +116,7 @@ def _of_setting(setting: RunGroup, acceptance: Acceptance | None) -> Iterator[Fl
             peers = _by_device_of_one_node(peers)
             usual = medians(peers)
             # A figure that is doubtful everywhere, such as an estimate, is shown only where it was asked for.
-            doubtful = _doubtful(peers) if usual or outcomes or key == setting.work.rate.key else {}
+            doubtful = _doubtful(peers) if usual or outcomes or key == setting.leading[0].key else {}
             if len(shown := doubtful | usual) > 1:
                 middle = statistics.median((usual or shown).values())
                 bounds = _bounds(outcomes, middle if usual else None)
@@ -129,8 +129,8 @@ def _of_setting(setting: RunGroup, acceptance: Acceptance | None) -> Iterator[Fl
 def _bounds(outcomes: Sequence[Outcome], median: float | None) -> list[Bound]:
     bounds = []
     for outcome in outcomes:
-        if outcome.clause:
-            bounds += bounds_of(outcome.clause, median)
+        if outcome.rule:
+            bounds += bounds_of(outcome.rule, median)
     return bounds
 
 
@@ -191,7 +191,7 @@ def suspects(settings: Sequence[RunGroup], all_fleets: Sequence[Fleet]) -> list[
 
 def _standing_out(fleet: Fleet) -> Iterator[Suspect]:
     setting, hosts_at_fault = fleet.setting, fleet.suspects
-    if fleet.metric not in (setting.work.rate, setting.metrics.get(POWER)) or not fleet.median:
+    if fleet.metric not in (setting.leading[0], setting.metrics.get(POWER)) or not fleet.median:
         return
     ids: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)  # by host, and by the device's name in a place
     for run in setting.runs:

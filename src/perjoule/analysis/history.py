@@ -113,8 +113,7 @@ def _tracks(lines: Sequence[Timeline], words: Collection[str]) -> dict[Timeline,
 
 
 def _was_attempted(track: MetricSeries) -> bool:
-    work = track.line.setting.work
-    return track.metric in (work.rate, work.efficiency) or any(track.metric.key in r.metrics for r in track.line.runs)
+    return track.metric in track.line.setting.leading or any(track.metric.key in r.metrics for r in track.line.runs)
 
 
 def _silences(line: Timeline, rehearsals: Rehearsals, now: datetime) -> Iterator[Finding]:

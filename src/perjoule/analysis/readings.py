@@ -11,6 +11,7 @@ from perjoule.analysis.run import StoredRun
 from perjoule.analysis.trust import Trust, trust
 from perjoule.core.hostlist import compress
 from perjoule.core.platforms import PLATFORMS
+from perjoule.energy.health import is_health
 
 POWER = "power_per_device_w"
 _OF_ONE_DEVICE = {"gpu", "ipu", "module"}
@@ -41,6 +42,8 @@ def is_pipeline(run: StoredRun) -> bool:
 
 
 def _of_devices(run: StoredRun, key: str) -> list[tuple[str, str, float | None]]:
+    if is_health(run.description.metrics[key]):
+        return [(gpu.host, gpu.device, gpu.metrics.get(key)) for gpu in run.health]
     if any(key in device.metrics for device in run.device_metrics):
         return [(device.host, device.device, device.metrics.get(key)) for device in run.device_metrics]
     energy = run.energy if key == POWER else None

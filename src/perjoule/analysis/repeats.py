@@ -95,11 +95,22 @@ class RunGroup:
     def headlines(self) -> list[Metric]:
         return [metric for metric in self.metrics.values() if metric.headline]
 
+    @property
+    def leading(self) -> list[Metric]:
+        """Its speed and its efficiency."""
+        return self.runs[0].description.leading
+
+    @property
+    def telling(self) -> list[Metric]:
+        """The headlines, without a rate and an efficiency in whose place others lead."""
+        replaced = {self.work.rate, self.work.efficiency}.difference(self.leading)
+        return [metric for metric in self.headlines if metric not in replaced]
+
     @cached_property
     def judged(self) -> list[Metric]:
-        """The rate, the efficiency, and each other headline that has a direction and says more than the rate does."""
-        leading = [self.work.rate, self.work.efficiency]
-        own = [metric for metric in self.headlines if metric.better and metric not in leading]
+        """The speed, the efficiency, and each other headline that has a direction and says more than the rate does."""
+        leading = self.leading
+        own = [metric for metric in self.telling if metric.better and metric not in leading]
         return leading + [metric for metric in own if metric.better == LOWER or not self._follows_rate(metric)]
 
     @property
@@ -113,7 +124,7 @@ class RunGroup:
         if of_devices:
             metrics += [metric for metric in self.metrics.values() if metric.key in of_devices and metric.better]
             # Such a workload measures each headline apart, although in a single run they all seem to follow the rate.
-            metrics += [metric for metric in self.headlines if metric.better]
+            metrics += [metric for metric in self.telling if metric.better]
         return list(dict.fromkeys(metrics))
 
     def chosen(self, words: Collection[str]) -> list[Metric]:

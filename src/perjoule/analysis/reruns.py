@@ -20,7 +20,9 @@ def same_requests(runs: Iterable[StoredRun]) -> list[list[StoredRun]]:
         known = {run.origin: run.traits["precision"] for run in alike if run.traits.get("precision")}
         for run in alike:
             precision = run.traits.get("precision") or known.get(run.origin) or next(iter(known.values()), None)
-            groups[number, precision].append(run)
+            # A short run never stands in for a soak, which tests more.
+            tested = tuple(key for key, _ in run.description.declared.exercises if key in run.description.metrics)
+            groups[number, precision, tested].append(run)
     return list(groups.values())
 
 

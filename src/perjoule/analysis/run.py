@@ -16,9 +16,11 @@ from perjoule.analysis.description import Description, description_from, printab
 from perjoule.analysis.scopes import scope_name, watt_hours_by_scope
 from perjoule.core.code import short_code
 from perjoule.core.errors import InputError
+from perjoule.core.metrics import HIGHER
 from perjoule.core.run_folder import CANCELLED, COMPILED, DIVERGED, FAILED, OK, OOM, TIMEOUT, UNTESTED
 from perjoule.core.spec import Spec
 from perjoule.energy.channel import ESTIMATED, MEASURED, REPLAY
+from perjoule.energy.health import HEALTH_METRICS, IDENTITY
 from perjoule.energy.quality import GRADES
 from perjoule.results.fast_paths import FAST_PATH_LOST
 from perjoule.results.steadiness import Disturbance, Throughput
@@ -66,6 +68,15 @@ class DeviceFigures(NamedTuple):
     metrics: dict[str, float]  # those that are known
 
 
+class DeviceHealth(NamedTuple):
+    host: str
+    device: str  # such as `GPU 2`
+    channel: str  # its power sensor
+    identity: dict[str, str]  # what is known of its serial number, firmware and so on
+    metrics: dict[str, float]  # those that are known
+    xids: tuple[int, ...] = ()
+
+
 class Submission(NamedTuple):
     """How a job was asked for. It is empty for a run that JUBE did not start."""
 
@@ -109,6 +120,7 @@ class StoredRun(NamedTuple):
     own_parameters: Mapping[str, str] = MappingProxyType({})  # those of a user's command or loop
     job_parameters: Mapping[str, str] = MappingProxyType({})  # JUBE's, by their names for -p
     submission: Submission = Submission()
+    health: tuple[DeviceHealth, ...] = ()  # of each GPU, also in a run that failed. Earlier releases recorded none.
     unpacked: Path | None = None  # where its files are, if `folder` lies in a package
 
     @property
@@ -170,6 +182,9 @@ def _run(result: dict[str, Any], folder: Path) -> StoredRun:
         divisors = metrics[description.rate.key], metrics["window_s"], metrics.get(description.efficiency.key, 1)
         if min(divisors) < SMALLEST:
             raise ValueError(f"its rate, its efficiency or its window is {min(divisors)}")
+    health = tuple(map(_device_health, result.get("health") or ()))
+    if status == OK:
+        metrics.update(_worst_health(health, description))
     traits, work_traits = _traits(result, description)
     lost_paths = ", ".join(map(printable, result.get("fast_paths_lost") or ()))
     note_codes = set(map(printable, result.get("note_codes") or ()))
@@ -208,7 +223,26 @@ def _run(result: dict[str, Any], folder: Path) -> StoredRun:
         own_parameters=_own_parameters(result["spec"]),
         job_parameters=_parameters(result["provenance"].get("parameters") or {}),
         submission=_submission(result["provenance"]),
+        health=health,
     )
+
+
+def _device_health(entry: dict[str, Any]) -> DeviceHealth:
+    host, device, channel = (printable(entry[name]) for name in ("host", "device", "channel"))
+    identity = {name: sys.intern(printable(entry[name])) for name in IDENTITY if entry.get(name)}
+    return DeviceHealth(host, device, channel, identity, _numbers(entry["metrics"]), tuple(map(int, entry["xids"])))
+
+
+def _worst_health(gpus: tuple[DeviceHealth, ...], description: Description) -> dict[str, float]:
+    """Returns the worst GPU's figure for each health metric that all of them have."""
+    worst: dict[str, float] = {}
+    if not gpus:
+        return worst
+    for metric in HEALTH_METRICS:
+        values = [gpu.metrics[metric.key] for gpu in gpus if metric.key in gpu.metrics]
+        if len(values) == len(gpus) and description.metrics[metric.key] is metric:
+            worst[metric.key] = min(values) if metric.better == HIGHER else max(values)
+    return worst
 
 
 def _distinct_hosts(hosts: list[str]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from perjoule.analysis.run import StoredRun
 from perjoule.core.metrics import LOWER, Metric
 from perjoule.energy.channel import MEASURED
+from perjoule.energy.health import is_health
 from perjoule.energy.quality import POOR
 from perjoule.results.fast_paths import FAST_PATH_LOST
 from perjoule.results.host_bound import HOST_BOUND
@@ -44,6 +45,8 @@ def trust(run: StoredRun, metric: Metric) -> Trust:
     """Returns why a finished run's figure decides nothing. Causes that excuse the most come first."""
     if run.misdated:
         return Trust("misdated", run.misdated)
+    if is_health(metric):  # a fact about the device, whatever became of the window
+        return JUDGED
     if metric.needs_energy and not (of_energy := _of_energy(run)).judged:
         return of_energy
     to_target = is_to_target(run, metric)

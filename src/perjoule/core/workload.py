@@ -50,6 +50,10 @@ class Tuning:
         raise NotImplementedError
 
 
+# The parts of a node that a metric can exercise alone.
+COMPUTE, MEMORY, HOST_LINK, GPU_LINKS, NETWORK = "compute", "memory", "host link", "GPU links", "network"
+
+
 class Measured(NamedTuple):
     """A run that ended well."""
 
@@ -87,6 +91,8 @@ class Workload(Generic[AnySpec]):
     unit = "iterations"  # of work, in the plural
     spec: type[AnySpec] = Spec  # type: ignore[assignment]
     metrics: tuple[Metric, ...] = ()  # its own
+    leading: tuple[str, ...] = ()  # the keys of its speed and its efficiency, if its unit of work says little
+    exercises: tuple[tuple[str, str], ...] = ()  # a metric's key, and the one part of a node that decides it
     terminal: tuple[tuple[str, str], ...] = ()  # a title and a metric's key for each column; else the headlines
     platforms: tuple[str, ...] = ("cpu", "cuda")
     sizes: tuple[str, ...] = ()  # its tags

@@ -65,6 +65,7 @@ HEALTH_METRICS = (
     *_STATES,
     NVLINKS,
 )
+HEALTH_BY_KEY = {metric.key: metric for metric in HEALTH_METRICS}
 IDENTITY = ("uuid", "model", "serial", "pci_address", "firmware", "driver")
 
 _EVERY_S, _ERRORS_EVERY_S = 1.0, 10.0
@@ -74,6 +75,11 @@ _STANDS_FOR_S = 5.0  # of the time before a reading, at most
 # By a metric's key, or a name in IDENTITY. A share is the percentage of the time since the last reading.
 # `channel` names the GPU's power sensor, `xids` lists the numbers so far, and `errors` what the driver refused.
 HealthReading = Dict[str, Any]
+
+
+def is_health(metric: Metric) -> bool:
+    """Whether a metric is one of these, and not a workload's own of the same key."""
+    return HEALTH_BY_KEY.get(metric.key) is metric
 
 
 class GpuHealth(Protocol):

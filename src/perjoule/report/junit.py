@@ -19,6 +19,7 @@ class TestCase(NamedTuple):
     findings: list[Finding]
     lines: list[str]  # the findings in words
     output: str = ""
+    group: str = ""  # under which a CI server lists it, if not the command's own
 
 
 def check_junit_path(path: Path, command: str) -> None:
@@ -40,7 +41,8 @@ def write_junit(path: Path, command: str, title: str, cases: Sequence[TestCase],
     root = ElementTree.Element("testsuites", {"name": f"perjoule {command}", **totals})
     suite = ElementTree.SubElement(root, "testsuite", {"name": printable(title), **totals})
     for case in cases:
-        element = ElementTree.SubElement(suite, "testcase", classname=f"perjoule.{command}", name=case.name)
+        classname = f"perjoule.{command}.{case.group}".rstrip(".")
+        element = ElementTree.SubElement(suite, "testcase", classname=classname, name=case.name)
         if case.findings:
             verdict = overall(case.findings)
             tag = "failure" if verdict == FAILED else "error"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from perjoule.core import workload
 from perjoule.core.metrics import HIGHER as HIGHER
 from perjoule.core.metrics import LOWER as LOWER
 from perjoule.core.metrics import Metric as Metric
@@ -14,13 +15,17 @@ from perjoule.core.task import Task
 from perjoule.core.workload import Measured, Workload
 from perjoule.workloads.probes.metrics import (
     ACROSS_NODES,
+    DROP,
     HOST_TO_DEVICE,
     IDLE,
     IDLE_POWER,
     MATMUL,
+    MATMUL_PER_WATT,
     MEMORY,
+    SUSTAINED,
     WITHIN_NODE,
 )
+from perjoule.workloads.probes.soak import is_soak
 
 _OF_A_DEVICE = (MATMUL, MEMORY, HOST_TO_DEVICE, WITHIN_NODE)
 
@@ -72,7 +77,16 @@ class Probes(Workload[ProbesSpec]):
     spec = ProbesSpec
     sizes = ("full", "tiny")
     script = "probes.yaml"
-    metrics = (*_OF_A_DEVICE, ACROSS_NODES, IDLE_POWER)
+    metrics = (*_OF_A_DEVICE, ACROSS_NODES, IDLE_POWER, MATMUL_PER_WATT, SUSTAINED, DROP)
+    leading = (MATMUL.key, MATMUL_PER_WATT.key)
+    exercises = (
+        (MATMUL.key, workload.COMPUTE),
+        (SUSTAINED.key, workload.COMPUTE),
+        (MEMORY.key, workload.MEMORY),
+        (HOST_TO_DEVICE.key, workload.HOST_LINK),
+        (WITHIN_NODE.key, workload.GPU_LINKS),
+        (ACROSS_NODES.key, workload.NETWORK),
+    )
     terminal = (
         ("TFLOP/s", MATMUL.key),
         ("Memory GB/s", MEMORY.key),
@@ -81,7 +95,8 @@ class Probes(Workload[ProbesSpec]):
         ("Across", ACROSS_NODES.key),
         ("Idle W", IDLE_POWER.key),
         ("Loaded W", "power_per_device_w"),
-        ("Products/s", "products_per_second"),
+        ("Sustained", SUSTAINED.key),
+        ("Drop %", DROP.key),
     )
 
     def build(self, spec: ProbesSpec) -> Task:
@@ -109,20 +124,34 @@ class Probes(Workload[ProbesSpec]):
         for metric in (*_OF_A_DEVICE, ACROSS_NODES):
             known = [rank[metric.key] for rank in ranks if rank[metric.key] is not None]
             own[metric.key] = min(known, default=None)
+        if all(SUSTAINED.key in rank for rank in ranks):
+            own[SUSTAINED.key] = min(rank[SUSTAINED.key] for rank in ranks)
+            own[DROP.key] = max(rank[DROP.key] for rank in ranks)
         products = sum(rank["window_products"] for rank in ranks)
         own.update(window_products=products, products_per_second=products / figures["window_s"])
         if figures.get("energy_wh"):
             idle_wh, idle_s = measured.watt_hours([IDLE]), measured.record["phases_s"][IDLE]
             own["products_per_wh"] = products / figures["energy_wh"]
+            gflop = products * 2 * (spec.matrix_size or 0) ** 3 / 1e9
+            own[MATMUL_PER_WATT.key] = gflop / (3600 * figures["energy_wh"])
             own[IDLE_POWER.key] = None if idle_wh is None else idle_wh * 3600 / idle_s / measured.ranks
         return own
 
     def device_figures(self, spec: ProbesSpec, measured: Measured) -> list[dict[str, Any]]:
         devices = []
         for record, idle, loaded in zip(measured.records, measured.device_watts(IDLE), measured.device_watts("steady")):
-            rates = {metric.key: record["figures"][metric.key] for metric in _OF_A_DEVICE}
+            rates = {metric.key: record["figures"].get(metric.key) for metric in (*_OF_A_DEVICE, SUSTAINED, DROP)}
             devices.append({**rates, IDLE_POWER.key: idle, "power_per_device_w": loaded})
         return devices
+
+    def description(self, spec: ProbesSpec) -> dict[str, Any]:
+        """Leaves a soak's metrics out of a short run, so that a contract's check on them selects only the soaks."""
+        description = super().description(spec)
+        if not is_soak(spec.duration):
+            soak = (SUSTAINED.key, DROP.key)
+            description["metrics"] = {key: each for key, each in description["metrics"].items() if key not in soak}
+            description["terminal"] = {title: key for title, key in description["terminal"].items() if key not in soak}
+        return description
 
     def settings(self, spec: ProbesSpec, ranks: int) -> dict[str, Any]:
         own = {name: getattr(spec, name) for name in ("precision", "matrix_size", "buffer_mib")}

@@ -13,7 +13,7 @@ from perjoule.core.ranks import this_rank
 from perjoule.core.task import Task
 from perjoule.recording.collectives import all_gather
 from perjoule.train.devices import is_gpu
-from perjoule.workloads.probes import bandwidth
+from perjoule.workloads.probes import bandwidth, soak
 from perjoule.workloads.probes.bench import Bench
 from perjoule.workloads.probes.metrics import ACROSS_NODES, HOST_TO_DEVICE, IDLE, MATMUL, MEMORY, WITHIN_NODE
 from perjoule.workloads.probes.products import Products
@@ -39,7 +39,7 @@ class ProbesTask(Task):
         self.spec, self._rank = backend.spec, this_rank()
         label = backend.facts["label"] = f"{self.spec.platform.noun} {device_number(self._rank.local, backend.device)}"
         self._bench = Bench(backend.device, f"{label} on {self._rank.host}", backend.facts)
-        self._count, self._busy_s = 0, 0.0
+        self._steps: list[soak.TimedStep] = []
         self._idle()
         self._products = Products(self._bench, self.spec.matrix_size, self.spec.precision, self.spec.seed)
 
@@ -56,19 +56,24 @@ class ProbesTask(Task):
         self._products.prove()
 
     def step(self, index: int) -> Tensor:
-        until = time.monotonic() + min(_STEP_S, self.spec.probe_seconds)
+        began = time.monotonic()
+        until = began + min(_STEP_S, self.spec.probe_seconds)
         times = [self._products.multiply()]
         while time.monotonic() < until:
             times.append(self._products.multiply())
         if index >= self.warmup_steps:
-            self._count, self._busy_s = self._count + len(times), self._busy_s + sum(times)
+            self._steps.append(soak.TimedStep(began, time.monotonic(), len(times), sum(times)))
         return torch.tensor(float(len(times)), device=self._bench.device)
 
     def progress(self, total: float) -> str:
         return f"products: {total:.0f}"
 
     def figures(self) -> dict[str, Any]:
-        found = {"window_products": self._count, MATMUL.key: self._products.flops * self._count / self._busy_s / 1e12}
+        steps, flops = self._steps, self._products.flops
+        found = {"window_products": sum(step.products for step in steps), MATMUL.key: soak.tflops(steps, flops)}
+        # A soak that the time limit cut short would vouch for more than it showed.
+        if soak.is_soak(self.spec.duration) and steps[-1].ended - steps[0].began > 0.9 * self.spec.duration:
+            found.update(soak.soak_figures(steps, flops))
         del self._products
         spec, bench = self.spec, self._bench
         values = bandwidth.pattern(spec.buffer_mib, spec.seed, bench.device)

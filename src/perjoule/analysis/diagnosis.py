@@ -1,0 +1,506 @@
+"""One diagnosis for each node that fails or stands out: its findings, their likely causes, and how to repeat the test.
+
+A finding about speed is a symptom. `causes` has the rules for one GPU, and this file matches causes with symptoms,
+looks at the node as a whole where they leave one unexplained, and says so where nothing explains it.
+"""
+
+from __future__ import annotations
+
+import shlex
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+from perjoule.analysis import causes
+from perjoule.analysis.acceptance import Acceptance
+from perjoule.analysis.bounds import peer_groups
+from perjoule.analysis.causes import WHOLE_NODE, Cause, Peers, typical
+from perjoule.analysis.findings import FAILED, Finding
+from perjoule.analysis.fleet import OUTLIER, Fleet, fleets, like_settings
+from perjoule.analysis.health import judge_health
+from perjoule.analysis.history import History, is_judged, subject
+from perjoule.analysis.readings import is_pipeline, medians
+from perjoule.analysis.repeats import RunGroup
+from perjoule.analysis.run import DeviceHealth, StoredRun
+from perjoule.analysis.timeline import MetricSeries
+from perjoule.analysis.trust import JUDGED
+from perjoule.core.accelerators import systems
+from perjoule.core.hostlist import compress
+from perjoule.core.metrics import HIGHER, Metric
+from perjoule.core.run_folder import UNTESTED
+from perjoule.core.workload import COMPUTE, GPU_LINKS, HOST_LINK, MEMORY, NETWORK
+from perjoule.energy import health
+from perjoule.workloads import WORKLOADS
+
+NOTED = "noted"  # in place of a verdict, for a finding that decides nothing
+STANDS_OUT, STRAGGLER = "stands_out", "straggler"
+UNKNOWN, HELD_UP = "unknown", "held_up"  # in place of a cause
+_ALL_PARTS = frozenset((WHOLE_NODE, COMPUTE, MEMORY, HOST_LINK, GPU_LINKS, NETWORK))
+_SHARED_PARTS = (GPU_LINKS, NETWORK)  # one GPU slows all the others' figures
+_SLOW = 0.03  # from this loss on, a GPU is looked at even if chance can give as much
+_PLAIN_LOSS = 0.95  # of its best stable stretch, below which a node that has changed stands out
+_SLOW_NETWORK = 0.10  # a network's figures scatter more widely than a bell curve says
+_VERSIONS = ("driver", "firmware")
+_NOT_OF_ONE_JOB = ("nodes", "repeat", "repeats", "scaling")
+
+
+@dataclass
+class Diagnosis:
+    host: str
+    findings: list[Finding] = field(default_factory=list)
+    causes: list[Finding] = field(default_factory=list)  # each with its evidence as the reason
+    gpus: dict[str, DeviceHealth] = field(default_factory=dict)  # those that are named
+    commands: list[str] = field(default_factory=list)
+
+    @property
+    def fails(self) -> bool:
+        return any(self.host in finding.blamed for finding in self.findings)
+
+    @property
+    def has_cause(self) -> bool:
+        return any(cause.code not in (UNKNOWN, HELD_UP) for cause in self.causes)
+
+
+class _Symptom(NamedTuple):
+    finding: Finding
+    part: str  # of the node, that its metric exercises
+    loss: float  # against its peers, or 0 if it has none
+
+    def is_explained_by(self, cause: Cause) -> bool:
+        device = self.finding.device
+        on_device = not device or not cause.device or device == cause.device or self.part in _SHARED_PARTS
+        return on_device and self.part in cause.slows and self.loss <= cause.reach
+
+
+@lru_cache(maxsize=1)  # the terminal, JUnit and the page each ask
+def diagnose_acceptance(acceptance: Acceptance) -> list[Diagnosis]:
+    """Diagnoses the nodes that fail a contract, and those that stand out beside it."""
+    findings = []
+    for outcome in acceptance.outcomes:
+        name = outcome.rule.name if outcome.rule else ""
+        title = outcome.metric.title if outcome.metric else ""
+        topic = ", ".join(filter(None, (name, title)))
+        findings += [finding._replace(subject=topic) for finding in outcome.findings]
+    settings = like_settings(acceptance.runs)
+    return diagnose(settings, fleets(settings, acceptance), findings)
+
+
+def diagnose_history(history: History) -> list[Diagnosis]:
+    """Diagnoses the latest runs of each setting, or of each node where a setting runs on all."""
+    failures = [finding for finding in history.gate.findings if finding.verdict == FAILED] if history.gate else []
+    findings = [failure._replace(blamed=failure.hosts) for failure in failures if failure.run]
+    latest: list[StoredRun] = []
+    earlier: list[StoredRun] = []
+    for line, tracks in history.tracks.items():
+        runs = line.sessions[-1]
+        if line.is_on_each_node:
+            runs = list(chain.from_iterable(node.sessions[-1] for node in line.nodes.values()))
+        latest += runs
+        for track in tracks:
+            if track.baseline and is_judged(track, history.chosen):
+                earlier += line.sessions[track.baseline.session]
+                own = [failure for failure in failures if failure.subject == subject(track)]
+                findings += _losses_over_time(track, runs, own)
+    settings = like_settings(latest)
+    return diagnose(settings, fleets(settings), findings, earlier)
+
+
+def _losses_over_time(track: MetricSeries, latest: Sequence[StoredRun], failures: list[Finding]) -> Iterator[Finding]:
+    """Yields a finding for each place that failed the gate, or whose figure has plainly fallen."""
+    runs = {run.place: run for run in latest}
+    of_nodes = {node.line.place: node for node in track.of_nodes}
+    for place, run in runs.items():
+        about = {"subject": track.metric.title, "metric": track.metric.key, "hosts": place, "run": run}
+        # The failure of a setting as a whole names no host.
+        own = [f for f in failures if set(place) <= set(f.hosts) or (not f.hosts and len(runs) == 1)]
+        series = of_nodes.get(place) if of_nodes else track
+        if own:
+            has_blame = track.line.is_on_each_node and own[0].hosts == place
+            yield own[0]._replace(blamed=own[0].blamed if has_blame else place, **about)  # type: ignore[arg-type]
+        elif series and series.ratio and series.ratio < _PLAIN_LOSS and series.changes:
+            reason = f"it is at {series.ratio:.4f} of its best stable stretch"
+            yield Finding(STANDS_OUT, NOTED, reason, value=series.ratio, **about)  # type: ignore[arg-type]
+
+
+def diagnose(
+    settings: Sequence[RunGroup],
+    all_fleets: Sequence[Fleet],
+    findings: Sequence[Finding] = (),
+    earlier: Sequence[StoredRun] = (),
+) -> list[Diagnosis]:
+    """Returns the diagnoses, those of failing nodes first. `earlier` are runs from when the nodes were sound."""
+    finished = list(chain.from_iterable(setting.runs for setting in settings))
+    by_run: dict[int, list[Finding]] = defaultdict(list)
+    for finding in _without_repeats([*findings, *_noted_faults(finished), *_outliers(all_fleets)]):
+        if finding.run and finding.run.status != UNTESTED:
+            by_run[id(finding.run)].append(finding)
+
+    diagnoses: dict[str, Diagnosis] = {}
+    for setting in settings:
+        own = list(chain.from_iterable(by_run.pop(id(run), ()) for run in setting.runs))
+        alike = [run for run in earlier if run.description.title == setting.work.model]
+        _Setting(setting.runs, own, alike).add_to(diagnoses)
+    for of_failed_run in by_run.values():
+        assert of_failed_run[0].run
+        _Setting([of_failed_run[0].run], of_failed_run, ()).add_to(diagnoses)
+    for diagnosis in diagnoses.values():
+        _tidy(diagnosis)
+    return sorted(diagnoses.values(), key=lambda each: (not each.fails, not each.has_cause, each.host))
+
+
+def _without_repeats(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Drops what is only noted where a verdict says the same."""
+    said = set()
+    for finding in findings:
+        topic = finding.hosts, finding.device, finding.metric or finding.code
+        if finding.verdict != NOTED or topic not in said:
+            yield finding
+        if finding.verdict == FAILED:
+            said.add(topic)
+
+
+def _noted_faults(runs: Sequence[StoredRun]) -> Iterator[Finding]:
+    for finding in judge_health(runs):
+        if finding.verdict == FAILED:
+            yield finding._replace(verdict=NOTED, blamed=())
+
+
+def _outliers(all_fleets: Sequence[Fleet]) -> Iterator[Finding]:
+    for fleet in all_fleets:
+        members = fleet.having(OUTLIER)
+        if not members or health.is_health(fleet.metric):
+            continue
+        runs = {run.place: run for run in fleet.setting.runs}
+        for run in fleet.setting.runs:
+            for host in run.hosts:
+                runs.setdefault((host,), run)
+        at_fault = fleet.suspects
+        for (hosts, device), value, _ in members:
+            cleared = tuple(host for host in hosts if host not in at_fault)
+            finding = _stands_out(fleet.metric, value, fleet.median)
+            yield finding._replace(hosts=hosts, device=device, run=runs[hosts], cleared=cleared)
+
+
+def _stands_out(metric: Metric, value: float, median: float) -> Finding:
+    side = "above" if value > median else "below"
+    distance = f"{abs(value / median - 1):.1%} {side}" if median else side
+    reason = f"{value:,.6g} is {distance} the median of {median:,.6g}"
+    return Finding(STANDS_OUT, NOTED, reason, metric.title, value=value, metric=metric.key)
+
+
+def _tidy(diagnosis: Diagnosis) -> None:
+    """Says each cause once, although several benchmarks showed it."""
+    distinct: dict[tuple[str, str, str], Finding] = {}
+    for cause in diagnosis.causes:
+        distinct.setdefault((cause.code, cause.device, cause.subject), cause)
+    diagnosis.causes = sorted(distinct.values(), key=lambda cause: cause.code in (UNKNOWN, HELD_UP))
+    if diagnosis.has_cause:  # then only a loss of speed needs an explanation of its own
+        diagnosis.causes = [cause for cause in diagnosis.causes if cause.code != UNKNOWN or cause.subject]
+    diagnosis.commands = list(dict.fromkeys(diagnosis.commands))
+
+
+class _Setting:
+    """Like runs, and the findings about them."""
+
+    def __init__(self, runs: Sequence[StoredRun], findings: Sequence[Finding], earlier: Sequence[StoredRun]) -> None:
+        self._runs, self._description = runs, runs[0].description
+        self._findings: dict[str, list[Finding]] = defaultdict(list)
+        for finding in findings:
+            for host in finding.hosts:
+                if host not in finding.cleared:
+                    self._findings[host].append(finding)
+        self._latest_run = {}
+        for run in runs:
+            self._latest_run.update(dict.fromkeys(run.hosts, run))
+        self._gpus = _typical_gpus(runs, {id(finding.run) for finding in findings if finding.blamed})
+        self._earlier = _typical_gpus(earlier, set())
+        self._peers = Peers(list(chain(*self._gpus.values())), list(chain(*self._earlier.values())))
+        self._losses: dict[str, dict[str, dict[str, tuple[float, float]]]] = {}
+        self._symptoms: dict[str, list[_Symptom]] = defaultdict(list)
+        self._causes: dict[str, list[Cause]] = defaultdict(list)
+
+    def add_to(self, diagnoses: dict[str, Diagnosis]) -> None:
+        for host, findings in self._findings.items():
+            self._symptoms[host] = [self._symptom(host, finding) for finding in findings if self._is_symptom(finding)]
+        for host, gpus in self._gpus.items():
+            for gpu in gpus:
+                self._causes[host] += causes.reported_causes(gpu, self._peers)
+        self._find_stragglers()
+        if not is_pipeline(self._runs[0]):  # its stages do unlike work
+            for gpu in self._peers.gpus:
+                self._infer(gpu)
+        for host in list(self._symptoms):
+            self._explain_by_node(host)
+
+        for host in dict.fromkeys([*self._findings, *self._causes]):
+            findings, named = self._findings[host], self._named_causes(host)
+            fails = any(host in finding.blamed for finding in findings)
+            unexplained = list(self._unexplained(host, named))
+            is_bystander = not named and bool(unexplained) and all(cause.code == HELD_UP for cause in unexplained)
+            if named or fails or (any(finding.verdict == NOTED for finding in findings) and not is_bystander):
+                self._write(diagnoses.setdefault(host, Diagnosis(host)), named, unexplained)
+
+    def _write(self, diagnosis: Diagnosis, named: Sequence[Cause], unexplained: Sequence[Finding]) -> None:
+        host = diagnosis.host
+        findings = self._findings[host]
+        runs = [finding.run for finding in findings if finding.run] or [self._latest_run[host]]
+        diagnosis.findings += findings
+        for cause in named:
+            reason = "; ".join(cause.evidence)
+            diagnosis.causes.append(Finding(cause.code, NOTED, reason, hosts=(host,), device=cause.device, run=runs[0]))
+        diagnosis.causes += unexplained
+        devices = {each.device for each in (*findings, *diagnosis.causes)}
+        diagnosis.gpus.update(
+            (gpu.device, gpu) for gpu in self._gpus.get(host, ()) if devices & {gpu.device, gpu.channel}
+        )
+        diagnosis.commands += [repeat_command(run) for run in {run.place: run for run in runs}.values()]
+
+    def _is_symptom(self, finding: Finding) -> bool:
+        """Whether a finding says that something was too slow."""
+        metric = self._description.metrics.get(finding.metric)
+        if not metric or not metric.better or metric.needs_energy or health.is_health(metric):
+            return False
+        return finding.verdict == NOTED or bool(finding.blamed)
+
+    def _symptom(self, host: str, finding: Finding) -> _Symptom:
+        part = dict(self._description.declared.exercises).get(finding.metric, WHOLE_NODE)
+        return _Symptom(finding, part, self._loss(finding.metric, host, finding.device))
+
+    def _figures(self, key: str) -> dict[str, dict[str, tuple[float, float]]]:
+        """Returns by host and by device the worst figure of a metric, with the median of its peers."""
+        if key in self._losses:
+            return self._losses[key]
+        figures = self._losses[key] = defaultdict(dict)
+        having = [run for run in self._runs if key in run.metrics]
+        for readings in peer_groups(having, key, compared=True):
+            telling = [reading._replace(trust=JUDGED) for reading in readings if not reading.trust.excuses_all]
+            by_place = medians(telling)
+            if len(by_place) < 2:
+                continue
+            is_rate = self._description.metrics[key].better == HIGHER
+            usual = (statistics.median_high if is_rate else statistics.median_low)(by_place.values())
+            for (hosts, device), value in sorted(by_place.items(), key=lambda item: item[1], reverse=is_rate):
+                for host in hosts:
+                    figures[host][device] = value, usual
+        return figures
+
+    def _loss(self, key: str, host: str, device: str = "") -> float:
+        """Returns the share of its peers' speed that a device lacks, or the slowest of a node."""
+        losses = [0.0]
+        for name, (value, usual) in self._figures(key).get(host, {}).items():
+            if value > 0 and usual > 0 and (name == device or not name or not device):
+                losses.append(1 - (value / usual if self._description.metrics[key].better == HIGHER else usual / value))
+        return max(losses)
+
+    @cached_property
+    def _speed(self) -> Metric:
+        """The metric that a GPU's clock decides."""
+        for key, part in self._description.declared.exercises:
+            if part == COMPUTE and key in self._description.metrics:
+                return self._description.metrics[key]
+        return self._description.rate
+
+    def _find_stragglers(self) -> None:
+        """Names the GPU that a run's other ranks wait for. They all take equally long, so it shows by its clock."""
+        clock, seen = health.CLOCK.key, set()
+        for run in self._runs:
+            if run.device_metrics or len(run.health) < 2 or run.place in seen or is_pipeline(run):
+                continue
+            seen.add(run.place)
+            gpus = [gpu for gpu in chain(*(self._gpus.get(host, ()) for host in run.hosts)) if clock in gpu.metrics]
+            if len(gpus) < 2:
+                continue
+            slowest, *others = sorted(gpus, key=lambda gpu: gpu.metrics[clock])
+            lowest, usual = slowest.metrics[clock], statistics.median_high(gpu.metrics[clock] for gpu in others)
+            has_cause = any(
+                c.device == slowest.device and c.code in causes.LOWERS_CLOCK for c in self._causes[slowest.host]
+            )
+            stands_out = self._peers.is_far_below(slowest, clock, 0.05, 0.08)
+            if lowest < (1 - _SLOW) * usual and (has_cause or stands_out):
+                reason = f"it holds the other ranks up: its clock is {lowest:,.0f} MHz, and theirs {usual:,.0f} MHz"
+                finding = Finding(STRAGGLER, NOTED, reason, "", (slowest.host,), slowest.device, run=run)
+                self._findings[slowest.host].append(finding)
+                self._symptoms[slowest.host].append(_Symptom(finding, WHOLE_NODE, 0))
+
+    def _infer(self, gpu: DeviceHealth) -> None:
+        """Looks for a cause that the driver does not state, on a GPU that is slow."""
+        host, speed = gpu.host, self._speed
+        if any(cause.device == gpu.device and cause.code in causes.LOWERS_CLOCK for cause in self._causes[host]):
+            return
+        symptoms = self._symptoms.get(host, ())
+        stands_out = any(s.part in (WHOLE_NODE, COMPUTE) and s.finding.device in ("", gpu.device) for s in symptoms)
+        if not stands_out and self._loss(speed.key, host, gpu.device) < _SLOW:
+            return
+        cause = causes.inferred_cause(gpu, self._peers, stands_out)
+        if not cause:
+            return
+        self._causes[host].append(cause)
+        if not stands_out:
+            figures = self._figures(speed.key)[host]
+            device = gpu.device if gpu.device in figures else ""
+            finding = _stands_out(speed, *figures[device])
+            finding = finding._replace(hosts=(host,), device=device, run=self._latest_run[host])
+            self._findings[host].append(finding)
+            self._symptoms[host].append(self._symptom(host, finding))
+
+    def _explain_by_node(self, host: str) -> None:
+        """Looks at the host, the network and the software, for each symptom that no GPU explains."""
+        for symptom in self._symptoms[host]:
+            if self._explaining_host(symptom):
+                continue
+            idle = causes.slow_host(self._gpus.get(host, ()), self._peers)
+            candidates = (idle, self._other_version(host, symptom), self._slow_network(host, symptom))
+            cause = next((cause for cause in candidates if cause and symptom.is_explained_by(cause)), None)
+            if cause:
+                self._causes[host].append(cause)
+
+    def _explaining_host(self, symptom: _Symptom) -> tuple[str, Cause] | None:
+        """Returns a cause of a symptom, on any of the nodes that ran together."""
+        for host in symptom.finding.hosts:
+            for cause in self._causes.get(host, ()):
+                if symptom.is_explained_by(cause):
+                    return host, cause
+        return None
+
+    def _slow_network(self, host: str, symptom: _Symptom) -> Cause | None:
+        finding = symptom.finding
+        transport = finding.run.provenance.get("nccl_transport") if finding.run else None
+        usual, count = self._usual_transport
+        if transport and transport != usual and count > len(self._runs) / 2 and len(finding.hosts) > 1:
+            evidence = [f"NCCL's transport was {transport} against {usual} on its peers"]
+        elif symptom.part == NETWORK and (finding.verdict == FAILED or symptom.loss >= _SLOW_NETWORK):
+            evidence = ["it is slow between nodes, and no GPU of theirs shows why"]
+        else:
+            return None
+        partners = compress(other for other in finding.hosts if other != host)
+        if len(finding.cleared) == len(finding.hosts) - 1:
+            evidence.append(f"{partners} did well with other partners")
+        else:
+            evidence.append(f"the fault may also be on {partners}, or between them")
+        return Cause(causes.SLOW_NETWORK, "", evidence, frozenset((symptom.part,)), is_fault=False)
+
+    @cached_property
+    def _usual_transport(self) -> tuple[str | None, int]:
+        return Counter(run.provenance.get("nccl_transport") for run in self._runs).most_common(1)[0]
+
+    @cached_property
+    def _hosts_by_version(self) -> dict[str, dict[str, set[str]]]:
+        hosts: dict[str, dict[str, set[str]]] = {name: defaultdict(set) for name in _VERSIONS}
+        for gpu in self._peers.gpus:
+            for name in gpu.identity.keys() & _VERSIONS:
+                hosts[name][gpu.identity[name]].add(gpu.host)
+        return hosts
+
+    def _other_version(self, host: str, symptom: _Symptom) -> Cause | None:
+        """Finds a driver or a firmware that differs, where the nodes that have it are slow together."""
+        key = symptom.finding.metric or self._speed.key
+        for gpu in self._gpus.get(host, ()):
+            if symptom.finding.device not in ("", gpu.device):
+                continue
+            for name in _VERSIONS:
+                own, usual = gpu.identity.get(name), self._usual_version(gpu, name)
+                if not own or not usual:
+                    continue
+                sharing = self._hosts_by_version[name][own]
+                with_symptom = sum(bool(self._symptoms.get(other)) for other in sharing)
+                their_loss = statistics.median(self._loss(key, other) for other in sharing)
+                if with_symptom > len(sharing) / 2 or their_loss > max(_SLOW, symptom.loss / 2):
+                    evidence = [f"its {name} is {own} against {usual}", "nothing else that is recorded explains it"]
+                    if len(sharing) > 1:
+                        evidence.insert(1, f"the {len(sharing):,} nodes that have it are slow together")
+                    device = gpu.device if name == "firmware" else ""
+                    return Cause(causes.SOFTWARE, device, evidence, _ALL_PARTS, is_fault=False)
+        return None
+
+    def _usual_version(self, gpu: DeviceHealth, name: str) -> str | None:
+        """Says what most nodes have, or what this one had earlier, if that is another version."""
+        own = gpu.identity.get(name)
+        if not own:
+            return None
+        hosts = self._hosts_by_version[name]
+        commonest = max(hosts, key=lambda version: len(hosts[version]))
+        if len(hosts[commonest]) > len(hosts[own]):
+            return f"{commonest} on its peers"
+        for before in self._earlier.get(gpu.host, ()):
+            if before.device == gpu.device and before.identity.get(name, own) != own:
+                return f"{before.identity[name]} earlier"
+        return None
+
+    def _named_causes(self, host: str) -> list[Cause]:
+        """Returns the faults, and whatever else explains a symptom."""
+        symptoms = self._symptoms.get(host, ())
+        return [c for c in self._causes[host] if c.is_fault or any(s.is_explained_by(c) for s in symptoms)]
+
+    def _unexplained(self, host: str, named: Sequence[Cause]) -> Iterator[Finding]:
+        """Yields what stands in for a cause: the partner that was waited for, or that the evidence does not say."""
+        symptoms = self._symptoms.get(host, ())
+        for symptom in symptoms:
+            finding, explanation = symptom.finding, self._explaining_host(symptom)
+            if not explanation:
+                reason = self._ruled_out(host, finding.device, symptom.part)
+                topic = finding.subject or self._speed.title
+                yield Finding(UNKNOWN, NOTED, reason, topic, (host,), finding.device, run=finding.run)
+            elif not any(symptom.is_explained_by(cause) for cause in named):
+                other, cause = explanation
+                reason = f"it ran with {other}, whose {cause.device or 'node'} has a fault that explains it"
+                yield Finding(HELD_UP, NOTED, reason, hosts=(host,), run=finding.run)
+        if not symptoms and not named and self._findings[host]:
+            finding = self._findings[host][0]
+            reason = self._ruled_out(host, finding.device, WHOLE_NODE)
+            yield Finding(UNKNOWN, NOTED, reason, "", (host,), finding.device, run=finding.run)
+
+    def _ruled_out(self, host: str, device: str, part: str) -> str:
+        """Says what was looked at."""
+        gpus = self._gpus.get(host, [])
+        gpus = [gpu for gpu in gpus if device in (gpu.device, gpu.channel)] or gpus
+        if not gpus:
+            return "its runs recorded no health figures"
+        gpu = min(gpus, key=lambda each: each.metrics.get(health.CLOCK.key, 0))
+        link = gpu.metrics.keys() & {health.PCIE_WIDTH.key, health.PCIE_GENERATION.key}
+        if part == HOST_LINK and len(link) == 2:
+            return "its PCIe link is like its peers', so look at the host's memory and at the switches above the GPU"
+        figures = "; ".join(self._peers.beside(gpu))
+        if not figures:
+            return "its driver reported no fault that explains it"
+        return f"no fault that was recorded explains it. {gpu.device} had {figures}"
+
+
+def _typical_gpus(runs: Sequence[StoredRun], failing: set[int]) -> dict[str, list[DeviceHealth]]:
+    """Returns each host's GPUs. Where some of its runs failed, by their ids, only those count."""
+    readings: dict[tuple[str, str], dict[bool, list[DeviceHealth]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        for gpu in run.health:
+            readings[gpu.host, gpu.device][id(run) in failing].append(gpu)
+    gpus = defaultdict(list)
+    for (host, _), own in readings.items():
+        gpus[host].append(typical(own[True] or own[False]))
+    return dict(gpus)
+
+
+def repeat_command(run: StoredRun) -> str:
+    """Returns the command that runs the same on the same nodes. For a run that JUBE did not start, the probes."""
+    hosts = compress(run.hosts)
+    if not run.job_parameters or run.description.workload not in WORKLOADS:
+        return shlex.join(["perjoule", "run", "probes", "--each-node", hosts])
+    argv = ["perjoule", "run", run.description.workload]
+    if run.traits.get("device") == "ipu":
+        argv[-1] += "-ipu"
+    tags = sorted(run.submission.tags)
+    if run.traits["system"] in systems():
+        tags.insert(0, run.traits["system"])
+    if tags:
+        argv += ["--tag", *tags]
+    if not run.job_id.startswith("local"):
+        argv += ["--each-node", hosts]
+    given = {name: run.job_parameters.get(name) for name in sorted(run.submission.given) if name not in _NOT_OF_ONE_JOB}
+    if len(run.hosts) > 1:
+        given["nodes"] = str(len(run.hosts))
+    if settings := [f"{name}={value}" for name, value in given.items() if value]:
+        argv += ["-p", *settings]
+    if run.origin:
+        argv += ["--out", str(run.origin.parent)]
+    return shlex.join(argv)

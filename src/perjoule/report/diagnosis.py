@@ -1,0 +1,108 @@
+"""One block for each node that fails or stands out, for `check`, `history` and the page."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from perjoule.analysis import causes
+from perjoule.analysis.diagnosis import HELD_UP, UNKNOWN, Diagnosis
+from perjoule.analysis.findings import FAILED, UNDECIDED, Finding
+from perjoule.analysis.run import DeviceHealth
+from perjoule.core.hostlist import compress
+from perjoule.report.document import BOXED, UNSURE, Badge, Section
+
+MOST_BLOCKS = 20
+CAUSE_NAMES = {
+    causes.COOLING: "cooling",
+    causes.POWER_SUPPLY: "the power supply",
+    causes.POWER_LIMIT: "a lower power limit",
+    causes.SET_CLOCKS: "set clocks",
+    causes.NARROW_LINK: "a narrow link",
+    causes.MEMORY_ERRORS: "memory errors",
+    causes.LOST_GPU: "a GPU off the bus",
+    causes.SOFTWARE: "another driver or firmware",
+    causes.SLOW_HOST: "a slow host",
+    causes.SLOW_NETWORK: "the network",
+    HELD_UP: "its partner",
+    UNKNOWN: "the evidence does not say",
+}
+_IDENTITY_WORDS = {"serial": "serial number", "pci_address": "PCI address", "firmware": "firmware", "driver": "driver"}
+
+
+def breach_text(finding: Finding) -> str:
+    """Writes a finding's reason, after its figure and its margin if it has those."""
+    reason = finding.reason.rstrip(". ")
+    if finding.margin is None or finding.value is None:
+        return reason
+    if finding.margin == -abs(finding.value):  # its bound is 0, of which no share can be taken
+        return f"{finding.value:,.6g} is {reason}"
+    return f"{finding.value:,.6g} (margin {finding.margin:+.2%}) is {reason}"
+
+
+def finding_line(finding: Finding) -> str:
+    """Writes a finding for its node's block, which has said the node's name."""
+    place = finding.device or (f"with {compress(finding.hosts)}" if len(finding.hosts) > 1 else "")
+    text = breach_text(finding)
+    if finding.verdict == UNDECIDED:
+        text += " (undecided)"
+    about = ", ".join(filter(None, (finding.subject, place)))
+    return f"{about}: {text}." if about else f"{text[:1].upper()}{text[1:]}."
+
+
+def cause_line(cause: Finding) -> str:
+    evidence = f"{cause.reason[:1].upper()}{cause.reason[1:]}."
+    if cause.code == UNKNOWN:
+        about = " on ".join(filter(None, (cause.subject, cause.device)))
+        return f"The evidence does not say why{f' ({about})' if about else ''}. {evidence}"
+    place = f", on {cause.device}" if cause.device else ""
+    return f"Likely cause{place}: {CAUSE_NAMES[cause.code]}. {evidence}"
+
+
+def causes_in_brief(diagnosis: Diagnosis) -> str:
+    return "; ".join(dict.fromkeys(CAUSE_NAMES[cause.code] for cause in diagnosis.causes))
+
+
+def _identity_line(gpu: DeviceHealth) -> str:
+    facts = [f"{words} {gpu.identity[name]}" for name, words in _IDENTITY_WORDS.items() if name in gpu.identity]
+    return f"{gpu.device}: {', '.join([gpu.identity.get('model', 'unknown model'), *facts])}."
+
+
+def node_text(diagnosis: Diagnosis) -> list[str]:
+    """Returns a node's findings and then its causes, as sentences."""
+    return list(dict.fromkeys([*map(finding_line, diagnosis.findings), *map(cause_line, diagnosis.causes)]))
+
+
+def node_section(diagnosis: Diagnosis) -> Section:
+    identities = [_identity_line(gpu) for _, gpu in sorted(diagnosis.gpus.items())]
+    lines = [*node_text(diagnosis), *identities, "To repeat the test:"]
+    verdict = Badge(FAILED) if diagnosis.fails else Badge("stands out", UNSURE)
+    return Section(diagnosis.host, lines, verdict=verdict, commands=diagnosis.commands, look=BOXED)
+
+
+def node_sections(diagnoses: Sequence[Diagnosis], most: int = MOST_BLOCKS) -> list[Section]:
+    """Returns a block for each of the first nodes, and names the others by their causes."""
+    sections = [node_section(diagnosis) for diagnosis in diagnoses[:most]]
+    hosts_by_causes: dict[str, list[str]] = {}
+    for diagnosis in diagnoses[most:]:
+        hosts_by_causes.setdefault(causes_in_brief(diagnosis), []).append(diagnosis.host)
+    if hosts_by_causes:
+        lines = [f"{compress(hosts)}: {brief}." for brief, hosts in hosts_by_causes.items()]
+        sections.append(Section(f"{len(diagnoses) - most:,} more, which --json has in full", lines))
+    return sections
+
+
+def diagnosis_records(diagnoses: Sequence[Diagnosis]) -> list[dict[str, Any]]:
+    return [_record(diagnosis) for diagnosis in diagnoses]
+
+
+def _record(diagnosis: Diagnosis) -> dict[str, Any]:
+    devices = [{"device": gpu.device, **gpu.identity, "metrics": gpu.metrics} for gpu in diagnosis.gpus.values()]
+    return {
+        "host": diagnosis.host,
+        "fails": diagnosis.fails,
+        "findings": [finding.record() for finding in diagnosis.findings],
+        "causes": [{"code": c.code, "device": c.device or None, "evidence": c.reason} for c in diagnosis.causes],
+        "devices": devices,
+        "repeat": diagnosis.commands,
+    }

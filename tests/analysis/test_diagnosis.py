@@ -1,0 +1,205 @@
+"""Why a node is slow, as `check` and `history` say it. tests/e2e/test_sick_nodes.py plants causes in drivers."""
+
+import json
+import shlex
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from support import made_gpus
+from support.in_process import perjoule
+from support.made_fleet import result, store, store_as_jube
+from support.made_gpus import NETWORK, each_node, fleet, pairs, training
+
+RUNS = Path("runs")
+PROBES = "{metric: matmul_tflops, at_least: 600}", "{metric: host_to_device_gb_per_s, at_least: 45}"
+SLOW, SLOW_LINK = {"matmul_tflops": 0.8}, {"host_to_device_gb_per_s": 0.5}
+LOW_CLOCK = {"gpu_clock_mhz": 1350, "power_capped_percent": 0, "power_w": 560, "temperature_c": 58}
+HOT = {**SLOW, **LOW_CLOCK, "temperature_c": 88}
+BRAKED = {**LOW_CLOCK, "power_brake_percent": 100, "hardware_slowdown_percent": 100}
+
+
+def check(results, *checks, flags=("--json",), code=None):
+    store_as_jube(RUNS, *results)
+    Path("contract.yaml").write_text("checks:\n" + "".join(f"  - {each}\n" for each in checks or PROBES))
+    shown = perjoule("check", RUNS, "--contract", "contract.yaml", *flags, code=code).stdout
+    return json.loads(shown) if "--json" in flags else shown
+
+
+def causes(record):
+    return {d["host"]: [(cause["code"], cause["device"]) for cause in d["causes"]] for d in record["diagnoses"]}
+
+
+def on_gpu_2(*codes):
+    return [(code, "GPU 2") for code in codes]
+
+
+@pytest.mark.parametrize(
+    ("figures", "expected"),
+    [
+        ({**HOT, "thermal_throttled_percent": 60}, on_gpu_2("cooling")),
+        (HOT, on_gpu_2("cooling")),
+        ({**SLOW, **BRAKED}, on_gpu_2("power_supply")),
+        ({**SLOW, **LOW_CLOCK, "hardware_slowdown_percent": 90}, on_gpu_2("power_supply")),
+        ({**SLOW, **LOW_CLOCK, "enforced_limit_w": 560, "power_capped_percent": 99}, on_gpu_2("power_limit")),
+        ({**SLOW, **LOW_CLOCK, "set_clocks_percent": 100}, on_gpu_2("set_clocks")),
+        ({**SLOW, **LOW_CLOCK, "lowest_gpu_clock_mhz": 1350}, on_gpu_2("set_clocks")),
+        ({**SLOW_LINK, "pcie_width": 8}, on_gpu_2("narrow_link")),
+        ({"pcie_generation": 3}, on_gpu_2("narrow_link")),
+        ({"nvlinks_up": 12}, on_gpu_2("narrow_link")),
+        ({"remap_pending": 1}, on_gpu_2("memory_errors")),
+        ({"xids": [95]}, on_gpu_2("memory_errors")),
+        ({**SLOW, "corrected_memory_errors": 10**6}, on_gpu_2("memory_errors")),
+        ({**SLOW, "firmware": "95.0"}, on_gpu_2("driver_or_firmware")),
+        ({**SLOW, "busy_percent": 70}, [("slow_host", None)]),
+        # What is there, and cannot explain it.
+        (SLOW, on_gpu_2("unknown")),
+        (SLOW_LINK, on_gpu_2("unknown")),
+        ({**SLOW, "pcie_width": 8}, on_gpu_2("narrow_link", "unknown")),
+        ({**SLOW, "uncorrected_memory_errors": 1}, on_gpu_2("memory_errors", "unknown")),
+        ({**SLOW, "thermal_throttled_percent": 2}, on_gpu_2("unknown")),
+        ({**SLOW, "enforced_limit_w": 680, "power_w": 680}, on_gpu_2("power_limit", "unknown")),
+        ({**SLOW, "temperature_c": 88, "gpu_clock_mhz": 1700}, on_gpu_2("unknown")),
+        ({**SLOW, "firmware": "96.00.89.00.01"}, on_gpu_2("unknown")),  # sound nodes have it too
+        ({"firmware": "95.0", "corrected_memory_errors": 10**6, "xids": [13]}, None),
+    ],
+)
+def test_a_cause_is_named_only_where_the_evidence_says_it(figures, expected):
+    record = check(each_node(fleet(8, n003={2: figures})))
+    assert causes(record) == ({"n003": expected} if expected else {})
+
+
+def test_what_every_node_has_is_no_cause():
+    nodes = fleet(8, n003={2: SLOW})
+    for gpus in nodes.values():
+        gpus[2].update(pcie_width=8, set_clocks_percent=100, power_capped_percent=0)
+    assert causes(check(each_node(nodes))) == {"n003": on_gpu_2("unknown")}
+
+
+def test_a_node_with_a_slow_network_is_told_from_its_partners():
+    record = check(pairs(fleet(8), slow=["n003"]), f"{{metric: {NETWORK}, at_least: 150}}")
+    assert causes(record) == {"n003": [("network", None)]} and record["failing_nodes"] == "n003"
+
+
+def test_in_training_the_gpu_that_holds_the_others_up_is_named():
+    nodes = fleet(6, n003={2: {**HOT, "thermal_throttled_percent": 0}})  # no reason is named, as on an MI250
+    hosts = list(nodes)
+    results = [training({h: nodes[h] for h in hosts[at : at + 2]}, 0.8 if at == 2 else 1) for at in (0, 2, 4)]
+    record = check(results, "{metric: tokens_per_second, at_least: 90000}")
+    assert causes(record) == {"n003": on_gpu_2("cooling"), "n004": [("held_up", None)]}
+    findings = record["diagnoses"][0]["findings"]
+    assert {("beyond_bound", None), ("straggler", "GPU 2")} <= {(f["code"], f["device"]) for f in findings}
+    assert shlex.split(record["diagnoses"][0]["repeat"][0]) == shlex.split(
+        "perjoule run gpt2 --tag H100 --each-node n[003-004] -p duration=60 nodes=2 --out runs"
+    )
+
+
+def test_one_run_alone_names_its_straggler_and_no_cause():
+    record = check([training(fleet(4, n003={2: LOW_CLOCK}))], "{metric: tokens_per_second, at_least: 1}", code=0)
+    assert causes(record) == {"n003": on_gpu_2("unknown")}
+    assert [finding["code"] for finding in record["diagnoses"][0]["findings"]] == ["straggler"]
+
+
+@pytest.mark.parametrize(
+    ("figures", "code", "verdict"),
+    [
+        (BRAKED, "power_brake", "failed"),
+        ({"power_brake_s": 0.3}, "power_brake", "failed"),
+        ({"thermal_throttled_percent": 5}, "thermal_slowdown", "failed"),
+        ({"hardware_slowdown_percent": 50, "temperature_c": 80}, "hardware_slowdown", "failed"),
+        ({"uncorrected_memory_errors": 1}, "uncorrected_errors", "failed"),
+        ({"remap_pending": 1}, "remap_pending", "failed"),
+        ({"remap_failed": 1}, "remap_failed", "failed"),
+        ({"uncorrected_memory_errors": None}, "health_unknown", "undecided"),
+        ({"thermal_throttled_percent": 4, "corrected_memory_errors": 9, "remapped_rows": 3}, None, "passed"),
+    ],
+)
+def test_a_sick_device_fails_its_node_however_fast_it_was(figures, code, verdict):
+    record = check(each_node(fleet(3, n002={1: figures})), code={"passed": 0, "failed": 1, "undecided": 2}[verdict])
+    *others, health = record["checks"]
+    assert {each["verdict"] for each in others} == {"passed"} and health["check"] == "every device was healthy"
+    assert [(f["code"], f["hosts"], f["device"]) for f in health["findings"]] == (
+        [(code, "n002", "GPU 1")] if code else []
+    )
+
+
+def test_a_run_that_failed_says_what_became_of_its_gpu():
+    nodes = fleet(3, n002={1: {"xids": [79]}})
+    results = each_node(nodes)
+    results[1].update(status="failed", reason="CUDA error", metrics={})
+    assert causes(check(results, code=1)) == {"n002": [("lost_gpu", "GPU 1")]}
+
+
+def test_after_a_repair_the_old_fault_counts_until_latest_sets_it_aside():
+    store_as_jube(RUNS, *each_node(fleet(3, n002={1: BRAKED})))
+    assert causes(check(each_node(fleet(3), night=1), code=1)) == {"n002": [("power_supply", "GPU 1")]}
+    assert check([], flags=("--json", "--latest"), code=0)["diagnoses"] == []
+
+
+def test_runs_without_health_are_judged_as_before():
+    results = [result(f"n{n}", 0.8 if n == 2 else 1) for n in range(4)]
+    record = check(results, "{metric: tokens_per_second, within: 5%}", code=1)
+    assert len(record["checks"]) == 3 and record["health_unknown"] and causes(record) == {"n2": [("unknown", None)]}
+    record = check([], "{metric: thermal_throttled_percent, at_most: 0}", code=2)
+    assert {finding["code"] for finding in record["checks"][0]["findings"]} == {"no_figure"}
+
+
+def test_a_named_check_bounds_a_health_figure_even_in_an_unsteady_window():
+    results = each_node(fleet(3, n002={None: {"thermal_throttled_percent": 0}, 1: {"temperature_c": 91}}))
+    results[1]["throughput"] = {"quality": "poor", "reasons": [{"code": "stall", "grade": "poor", "text": "stall"}]}
+    clause = "{name: Clause 4.2, metric: temperature_c, at_most: 90}"
+    shown = check(results, clause, flags=("--junit", "junit.xml"), code=1)
+    row = " ".join(shown.splitlines()[2].split())
+    assert row == "failed Clause 4.2: GPU temperature at most 90 °C 91 °C -1.11% n002 GPU 1"
+    cases = ElementTree.parse("junit.xml").findall(".//testcase[@classname='perjoule.check.nodes']")
+    failures = {case.get("name"): case.findtext("failure") for case in cases}
+    assert failures.keys() == {"n001", "n002", "n003"} and [bool(f) for f in failures.values()] == [False, True, False]
+    assert "Clause 4.2" in failures["n002"] and "GPU 1" in failures["n002"]
+
+
+def test_a_draft_bounds_the_probes_rates_and_its_checks_fit_a_terminal():
+    store(RUNS, *each_node(fleet(4)))
+    perjoule("check", RUNS, "--write-contract", "draft.yaml")
+    assert "matmul_tflops" in Path("draft.yaml").read_text() and "products" not in Path("draft.yaml").read_text()
+    assert max(map(len, perjoule("check", RUNS, "--contract", "draft.yaml").stdout.splitlines())) <= 120
+
+
+def history(*flags, code=0):
+    return json.loads(perjoule("history", RUNS, "--as-of", "2026-03-08", "--json", *flags, code=code).stdout)
+
+
+@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize(
+    ("figures", "expected"),
+    [({2: HOT}, on_gpu_2("cooling")), ({None: {**SLOW, "driver": "570.1"}}, [("driver_or_firmware", None)])],
+)
+def test_history_says_why_a_node_became_slow(count, figures, expected):
+    for night in range(6):
+        store_as_jube(RUNS, *each_node(fleet(count, n001=figures if night == 5 else {}), night=night))
+    assert causes(history("--fail-below", 0.95, code=1)) == {"n001": expected}
+
+
+def test_history_names_a_fault_that_cost_no_speed_yet():
+    for night in range(5):
+        store_as_jube(RUNS, *each_node(fleet(3, n001={2: {"remap_pending": night // 4}}), night=night))
+    assert causes(history()) == {"n001": on_gpu_2("memory_errors")}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_a_sound_fleet_gets_no_cause(seed):
+    """tests/bench/health.py counts over many seeds."""
+    assert made_gpus.causes_in_a_sound_fleet(seed) == []
+
+
+@pytest.mark.slow
+def test_the_slowest_gpus_of_a_real_fleet_are_hot_and_draw_too_little(test_data):
+    results = made_gpus.longhorn(test_data / "real/fleet_longhorn_v100_sgemm.csv")
+    record = check(results, "{metric: matmul_tflops, at_least: 1}", code=0)
+    named = {d["host"]: d["causes"][0] for d in record["diagnoses"] if d["causes"][0]["code"] != "unknown"}
+    for slowest in results[:4]:
+        (gpu,), cause = slowest["health"], named[slowest["hosts"][0]]
+        heat, watts = gpu["metrics"]["temperature_c"], gpu["metrics"]["power_w"]
+        assert cause["code"] == "cooling" and f"{heat:.0f} °C against 66 °C" in cause["evidence"]
+        assert f"{watts:.0f} W against 297 W" in cause["evidence"]
+    assert len(results) == 392 and len(named) <= 0.05 * 392
