@@ -42,9 +42,7 @@ def real_fleet():
     settings = like_settings([run_from(record, Path(record["hosts"][0])) for record in results])
     ranks = {record["hosts"][0]: rank for rank, record in enumerate(results, 1)}
     named = [diagnosis for diagnosis in diagnose(settings, fleets(settings)) if diagnosis.has_cause]
-    print(
-        f"Longhorn's V100s with a cause: {len(named)} of {len(results)} (target: the four slowest, and at most 5%)"
-    )
+    print(f"Longhorn's V100s with a cause: {len(named)} of {len(results)} (target: the four slowest, and at most 5%)")
     for diagnosis in sorted(named, key=lambda each: ranks[each.host]):
         print(f"  number {ranks[diagnosis.host]} from the slowest: {diagnosis.causes[0].reason}")
 

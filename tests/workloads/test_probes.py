@@ -20,6 +20,7 @@ from perjoule.results.sources import Loaded
 from perjoule.workloads.probes import bandwidth, task
 from perjoule.workloads.probes.bench import Bench
 from perjoule.workloads.probes.products import Products
+from perjoule.workloads.probes.soak import TimedStep, soak_figures
 
 CPU = torch.device("cpu")
 BENCH = Bench(CPU, "CPU 0 on n7", {})
@@ -220,3 +221,11 @@ def test_the_figure_across_nodes_is_what_crossed_the_links(tmp_path):
     (tmp_path / "probes.py").write_text(ON_TWO_NODES)
     script_ranks(gloo_ranks(5), tmp_path / "probes.py", "--size", "tiny", "--buffer-mib", 2, "--out", "run")
     assert read_json("run/result.json")["metrics"]["allreduce_inter_node_gb_per_s"] == approx(2 * 2 * 2**20 / 1e9)
+
+
+def test_a_soak_sets_its_last_minute_against_its_first():
+    def busy_s(second):
+        return 1.0 if second < 100 else 1.25
+
+    steps = [TimedStep(second, second + 1, 600, busy_s(second)) for second in range(300)]
+    assert soak_figures(steps, 1e12) == approx({"sustained_tflops": 480, "matmul_drop_percent": 20})
