@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 from support import in_process
-from support.commands import read_json
+from support.commands import read_json, rows
 from support.made_runs import edit, make_run
 from support.prometheus import QUERY, answering, free_address
 
@@ -90,6 +90,9 @@ def test_the_nodes_are_billed_and_verified_from_the_folder_alone(capsys):
 
     assert combined(folder) == result  # the server has gone
     assert bill("--recompute")[0] == "node"
+    in_process.perjoule("report", "run", "--out", "page.md", "--out", "summary.csv")
+    assert re.search(r"Node energy.*Accelerators' share(?s:.*)\| 60\S* \| 67% \|", Path("page.md").read_text())
+    assert float(rows(Path("summary.csv").read_text())[0]["accelerators_percent"]) == approx(66.67, rel=1e-3)
     in_process.perjoule("pack", "run", "--out", "offer.tar.gz")
     in_process.perjoule("report", "offer.tar.gz", "--recompute", "--out", "offer.json")
     edit(

@@ -1,12 +1,14 @@
 """`run.log`, and where its figures show."""
 
 import math
+import sys
 import time
 from pathlib import Path
 
 import pytest
 from support import in_process
-from support.commands import gloo_ranks, read_json, script_ranks
+from support.commands import gloo_ranks, read_json, rows, script_ranks
+from support.commands import perjoule as command
 
 import perjoule
 from perjoule.core.errors import InputError
@@ -43,7 +45,9 @@ def test_a_wrong_figure_costs_neither_the_training_nor_the_run(capsys):
 
 def test_the_page_and_a_contract_take_a_figure_and_miss_a_run_without_it():
     tracked(accuracy=0.912)
-    in_process.perjoule("report", "runs", "--out", "page.md")
+    in_process.perjoule("report", "runs", "--out", "page.md", "--out", "summary.csv")
+    (row,) = rows(Path("summary.csv").read_text())
+    assert (row["accuracy"], row["batch_size"], row["lr"]) == ("0.912", "4", "0.1")
     assert "accuracy" in Path("page.md").read_text() and "0.912" in Path("page.md").read_text()
 
     def check(bound):
@@ -69,3 +73,20 @@ def test_a_figure_is_the_mean_of_the_ranks_that_logged_it():
     script_ranks(gloo_ranks(2), "loop.py")
     metrics = read_json("run/result.json")["metrics"]
     assert (metrics["own"], metrics["of_0"], metrics["of_1"]) == (0.5, 7, 7)
+
+
+@pytest.mark.slow
+def test_a_sweeps_table_has_each_jobs_figure_and_its_parameters_have_plain_names():
+    Path("loop.py").write_text(
+        "import sys, perjoule\n"
+        "with perjoule.track('m', warmup_steps=0) as run:\n"
+        "    run.step(1)\n"
+        "run.log(**{f'only_{sys.argv[1]}': -1}, accuracy=int(sys.argv[1]) / 10)\n"
+    )
+    program = (sys.executable, "loop.py", "{width}", "{batch_size}")
+    shown = command("run", "custom", "-p", "width=2,1", "batch_size=4", "--out", "runs", "--", *program).stdout
+    assert "batch_size 4" in shown and "{" not in shown and "accuracy" in shown and "only_1" in shown
+    table = rows(Path("runs/000000/result.csv").read_text())
+    cells = [(row["width"], row["accuracy"], row["only_1"]) for row in table]
+    assert cells == [("2", "0.2", ""), ("1", "0.1", "-1")]
+    assert perjoule.load("runs")[["width", "accuracy", "repeat"]].values.tolist() == [[2, 0.2, 1], [1, 0.1, 1]]

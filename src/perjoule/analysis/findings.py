@@ -98,7 +98,9 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
     joined = []
     for group in alike.values():
         hosts: list[str] = []
+        blamed: list[str] = []
         for finding in group:
             hosts += finding.hosts
-        joined.append(group[0]._replace(hosts=tuple(dict.fromkeys(hosts))))
+            blamed += finding.blamed
+        joined.append(group[0]._replace(hosts=tuple(dict.fromkeys(hosts)), blamed=tuple(dict.fromkeys(blamed))))
     return joined

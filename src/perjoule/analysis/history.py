@@ -27,6 +27,7 @@ from perjoule.core.statistics import RISK, chance_of_at_least
 
 _DAY = timedelta(days=1)
 _LEAST_WAIT = 2 * _DAY
+_FIRST_WEEK = 7 * _DAY
 _RHYTHMS = 2.5  # usual pauses, after which a setting is overdue
 _NODE_RISK = 0.01  # of failing any sound node
 _AS_DEEP = 2 / 3  # of a loss: a dip that deep shows that chance can give that loss
@@ -40,6 +41,7 @@ class History(NamedTuple):
     remarks: list[str]
     gate: Gate | None
     chosen: bool  # whether the user chose the metrics
+    runs: list[StoredRun]  # those of the time that was asked for, also if they failed
 
 
 def history(
@@ -48,17 +50,26 @@ def history(
     bar: float | None = None,
     as_of: datetime | None = None,
     allow: Collection[str] = (),
+    since: datetime | None = None,
 ) -> History:
-    """Follows the metrics that `words` name, up to `as_of` or now. With a `bar`, it also judges the latest runs."""
+    """Follows the metrics that `words` name, up to `as_of` or now. With a `bar`, it also judges the latest runs.
+
+    With `since`, the user accepts the machine as it then was: earlier runs are left out, and the next ones set the bar.
+    """
     check_bar(bar)
     check_allowed(allow, found.runs)
     runs = [run for run in found.runs if not (as_of and run.date and run.date > as_of)]
+    later = len(found.runs) - len(runs)
+    runs = [run for run in runs if not (since and run.date and run.date < since)]
+    earlier = len(found.runs) - len(runs) - later
     lines = timelines(runs)
     lost = [run for run in runs if run.status not in (OK, COMPILED)]
     silences = found.findings + [_without_date(run) for run in runs if not run.date]
     if not lines and not (bar and any(run.date for run in lost)):
         why = [*map(str, silences), *(f"{run.folder} is {run.status}." for run in lost)]
-        why.append("Give a later --as-of." if len(runs) < len(found.runs) else "Give a folder of benchmark runs.")
+        if earlier:
+            why.append("Give an earlier --since.")
+        why.append("Give a later --as-of." if later else "Give a folder of benchmark runs.")
         raise InputError(printable(f"there is no finished run with a date. {why[0]}"))
     tracks = _tracks(lines, words)
     now = as_of or datetime.now(timezone.utc)
@@ -68,17 +79,26 @@ def history(
     remarks = []
     if lost:
         remarks.append(f"Runs that did not finish, and are left out: {len(lost)}.")
-    if len(runs) < len(found.runs):
-        remarks.append(f"Runs after --as-of, which are left out: {len(found.runs) - len(runs)}.")
+    if earlier:
+        remarks.append(f"Runs before --since, which are left out: {earlier}.")
+    if later:
+        remarks.append(f"Runs after --as-of, which are left out: {later}.")
     if bar is None:
-        return History(tracks, [*remarks, *map(str, merged(silences))], None, bool(words))
+        return History(tracks, [*remarks, *map(str, merged(silences))], None, bool(words), runs)
     findings = [*_recent_failures(lines, lost), *silences]
     for line, own in tracks.items():
         findings += _altered(line, own, allow)
+        of_line = []
         for track in own:
             if is_judged(track, bool(words)):
-                findings += _judge(track, bar)
-    return History(tracks, remarks, Gate(bar, merged(findings)), bool(words))
+                of_line += _judge(track, bar)
+        unbarred = [finding for finding in of_line if finding.code == "no_baseline"]
+        # A history that begins much later has lost its runs, as in a pipeline that keeps no folder.
+        if unbarred and since and line.date(0) - since < _FIRST_WEEK:
+            remarks.append(f"{line.name}: the first runs since {since:%Y-%m-%d} set the bar, and are held to none.")
+            of_line = [finding for finding in of_line if finding.code != "no_baseline"]
+        findings += of_line
+    return History(tracks, remarks, Gate(bar, merged(findings)), bool(words), runs)
 
 
 def is_judged(track: MetricSeries, chosen: bool) -> bool:
@@ -122,7 +142,7 @@ def _silences(line: Timeline, rehearsals: Rehearsals, now: datetime) -> Iterator
     doubt = rehearsals.trust(line.runs[-1])
     if not doubt.judged:
         yield Finding(doubt.code, UNDECIDED, doubt.reason, line.name)
-    remedy = "Run it again, move its runs away, or for an archive give --as-of"
+    remedy = "Run it again, leave it out with --since, or for an archive give --as-of"
     if now - last > _longest_pause(line.gaps):
         yield Finding("overdue", UNDECIDED, f"it has not run since {line.day(-1)}. {remedy}", line.name)
     elif line.is_on_each_node:
@@ -255,7 +275,8 @@ def _latest_runs(track: MetricSeries, bar: float, chance: _Chance) -> Finding | 
         remedy = "Repeat them, or choose other --metrics"
         return finding(doubt.code, UNDECIDED, f"among the latest runs, {doubt.reason}. {remedy}")
     if sum(len(point.values) for point in track.points[:-1]) < 2 or not baseline:
-        return finding("no_baseline", UNDECIDED, "it takes two earlier runs to set a bar. Run it again")
+        remedy = "Run it again, or begin a new history with --since DATE"
+        return finding("no_baseline", UNDECIDED, f"it takes two earlier runs to set a bar. {remedy}")
     if often := _often_slow(track, bar, chance.risk / RISK):
         return finding("often_slow", FAILED, often)
     return None

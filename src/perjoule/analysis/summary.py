@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from perjoule.analysis.repeats import RunGroup, settings_of
 from perjoule.analysis.run import StoredRun
 from perjoule.analysis.scaling import efficiency_table, mixtures, scaling_series
+from perjoule.analysis.scopes import ACCELERATORS
+from perjoule.core.metrics import NODE_ENERGY
 from perjoule.core.run_folder import COMPILED, OK
 from perjoule.core.statistics import Estimate
 from perjoule.core.study_record import Cell, Table, shown
@@ -18,6 +21,17 @@ def energy_label(setting: RunGroup) -> str:
         return ""
     count = f", n = {len(setting.metered)}" if len(setting.metered) < len(setting.runs) else ""
     return f"{energy.source}, {energy.quality}{count}"
+
+
+def accelerators_percent(setting: RunGroup) -> float | None:
+    """Returns the accelerators' share of the nodes' energy, if every run measured both."""
+    shares = []
+    for run in setting.metered:
+        of_nodes = run.metrics.get(NODE_ENERGY.key)
+        if not of_nodes or not run.energy or ACCELERATORS not in run.energy.by_scope:
+            return None
+        shares.append(100 * run.energy.by_scope[ACCELERATORS] / of_nodes)
+    return fmean(shares) if shares else None
 
 
 def throughput_label(setting: RunGroup) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
-from datetime import datetime
+from datetime import date, datetime, time, timezone
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,30 @@ def _node_price(text: str) -> tuple[str, float]:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=PRICE with a plain number, as in A=250000") from None
 
 
+def _moment(text: str, of_a_day: time) -> datetime:
+    """Reads a date or a time. Without a zone, it is in UTC."""
+    try:
+        if len(text) <= len("2026-03-31"):
+            return datetime.combine(date.fromisoformat(text), of_a_day, timezone.utc)
+        moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a date such as 2026-03-31 or 2026-03-31T06:00") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+
+
+def end_of(text: str) -> datetime:
+    return _moment(text, time.max)
+
+
+def _start_of(text: str) -> datetime:
+    return _moment(text, time.min)
+
+
+def add_since_flag(parser: argparse._ActionsContainer) -> None:
+    about = "take the machine as normal from that day on: earlier runs are left out, and the next ones set the bar"
+    parser.add_argument("--since", type=_start_of, metavar="DATE", help=about)
+
+
 def add_run_flags(parser: argparse.ArgumentParser, what: str) -> None:
     parser.add_argument("runs", nargs="*", type=Path, metavar="RUN", help=what)
     parser.add_argument(
@@ -56,7 +80,7 @@ def add_allow_flag(parser: argparse.ArgumentParser, about: str) -> None:
     parser.add_argument("--allow", type=comma_list, action="extend", default=[], metavar="NAME[,NAME]", help=about)
 
 
-def add_metrics_flag(parser: argparse.ArgumentParser) -> None:
+def add_metrics_flag(parser: argparse._ActionsContainer) -> None:
     about = f"only these of {', '.join(METRIC_WORDS)}, or a metric's key"
     parser.add_argument("--metrics", type=comma_list, action="extend", default=[], metavar="NAME[,NAME]", help=about)
 

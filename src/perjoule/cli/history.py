@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from datetime import date, datetime, time, timezone
 from pathlib import Path
 
 from perjoule.analysis.findings import exit_code
@@ -14,23 +13,14 @@ from perjoule.cli.common_flags import (
     add_allow_flag,
     add_metrics_flag,
     add_run_flags,
+    add_since_flag,
+    end_of,
     print_answer,
     sets_from,
 )
 from perjoule.core.errors import InputError
 from perjoule.report.history import as_record, as_sections, test_cases
 from perjoule.report.junit import check_junit_path, write_junit
-
-
-def _moment(text: str) -> datetime:
-    """Reads a date or a time. A day stands for its end. Without a zone, a time is in UTC."""
-    try:
-        if len(text) <= len("2026-03-31"):
-            return datetime.combine(date.fromisoformat(text), time.max, timezone.utc)
-        moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a date such as 2026-03-31 or 2026-03-31T06:00") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="exit 1 if the latest runs are below this share of the best stable stretch",
     )
     about = "judge an archive as on that day, such as 2026-03-31; later runs are left out"
-    parser.add_argument("--as-of", type=_moment, metavar="DATE", help=about)
+    parser.add_argument("--as-of", type=end_of, metavar="DATE", help=about)
+    add_since_flag(parser)
     add_metrics_flag(parser)
     add_allow_flag(parser, ALLOW_CODE)
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also write the verdicts as JUnit XML")
@@ -55,7 +46,9 @@ def execute(arguments: argparse.Namespace) -> int:
             raise InputError("--junit writes the verdicts of --fail-below RATIO. Add that.")
         check_junit_path(arguments.junit, "history")
     sets = sets_from(arguments, Purpose.HISTORY, arguments.as_of)
-    found = history(sets.found, arguments.metrics, arguments.fail_below, arguments.as_of, arguments.allow)
+    found = history(
+        sets.found, arguments.metrics, arguments.fail_below, arguments.as_of, arguments.allow, arguments.since
+    )
     found.remarks.extend(sets.remarks)
     if arguments.junit and found.gate:
         title = f"--fail-below {found.gate.bar:g}"

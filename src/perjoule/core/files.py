@@ -27,6 +27,7 @@ FORMATS = {
     "recur-journal": 1,
     "study": 1,
     "summary": 1,
+    "textfile": 1,
     "comparison": 1,
     "check": 1,
     "history": 1,

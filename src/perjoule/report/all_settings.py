@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.scaling import efficiency_table
-from perjoule.analysis.summary import energy_label, throughput_label
+from perjoule.analysis.summary import accelerators_percent, energy_label, throughput_label
+from perjoule.core.metrics import NODE_ENERGY
 from perjoule.core.study_record import Cell, Table
 from perjoule.report import run_charts
 from perjoule.report.chart import Chart
@@ -49,6 +50,9 @@ def _row(setting: RunGroup) -> dict[str, Cell]:
     for metric in setting.headlines:
         mean = setting.mean(metric)
         row[metric.title] = with_margin(mean) if mean else None
+    node_energy, share = setting.mean(NODE_ENERGY), accelerators_percent(setting)
+    row[NODE_ENERGY.title] = with_margin(node_energy) if node_energy else None
+    row["Accelerators' share"] = f"{share:.0f}%" if share else None
     row["Reached target"] = setting.target and setting.reached
     row["Energy"] = energy_label(setting) or "unknown"
     row["Throughput"] = throughput_label(setting)

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from perjoule.analysis.costs import amount
+from perjoule.analysis.parameters import apart, parameters_of
 from perjoule.analysis.repeats import RunGroup
+from perjoule.analysis.summary import accelerators_percent
 from perjoule.core.files import FORMATS, stamp
-from perjoule.core.metrics import rate
+from perjoule.core.metrics import NODE_ENERGY, rate
 from perjoule.core.statistics import Estimate
 from perjoule.core.tables import csv_text
 from perjoule.report import acceptance
@@ -29,6 +31,7 @@ _LAST_COLUMNS = (
     *("format_version", "eval_subset_rows", "partial_energy_n", "throughput_reasons", "throughput_quality"),
     *("set", "imported_from", "changed_over_time", "doubts", "bill_scope", "bill_at_least"),
 )
+_NODE_COLUMNS = ("node_energy_wh", "accelerators_percent")
 
 
 def file_content(report: Report, document: Document, path: Path) -> bytes:
@@ -65,9 +68,25 @@ def as_csv(report: Report) -> str:
     rows = [_csv_row(report, setting) for setting in report.settings]
     names = list(_FIRST_COLUMNS)
     for row in rows:
-        names += [name for name in row if name not in _LAST_COLUMNS]
-    columns = dict.fromkeys([*names, *_LAST_COLUMNS])
+        names += [name for name in row if name not in (*_LAST_COLUMNS, *_NODE_COLUMNS)]
+    columns = dict.fromkeys([*names, *_LAST_COLUMNS, *_NODE_COLUMNS])
+    taken = set(columns)
+    for row, setting in zip(rows, report.settings, strict=True):
+        row.update(_parameter_cells(setting, row, taken))
+        columns.update(dict.fromkeys(row))
     return csv_text([columns, *(map(row.get, columns) for row in rows)])
+
+
+def _parameter_cells(setting: RunGroup, row: dict[str, Any], taken: set[str]) -> dict[str, Any]:
+    """Returns the parameters that a row lacks. A user's own `batch_size` goes where a trainer's would."""
+    cells = {}
+    for name, value in parameters_of(setting.runs[0]).items():
+        is_blank = name in (*_TRAITS, "sequence_length") and row[name] is None
+        if name not in taken or is_blank:
+            cells[name] = value
+        elif row.get(name) != value:
+            cells[apart(name)] = value
+    return cells
 
 
 def _csv_row(report: Report, setting: RunGroup) -> dict[str, Any]:
@@ -85,6 +104,7 @@ def _described(report: Report, setting: RunGroup) -> dict[str, Any]:
     """Returns what both summaries say of a setting, beside its figures."""
     work, energy = setting.work, setting.energy
     metering = report.tariff.metering(setting) if report.tariff.given else None
+    node_energy = setting.mean(NODE_ENERGY)
     doubts = {}
     for metric in setting.judged:
         if not (trust := setting.trust(metric)).judged:
@@ -110,6 +130,8 @@ def _described(report: Report, setting: RunGroup) -> dict[str, Any]:
         "doubts": doubts,
         "bill_scope": metering and metering.scope,
         "bill_at_least": metering and metering.at_least,
+        "node_energy_wh": node_energy and node_energy.value,
+        "accelerators_percent": accelerators_percent(setting),
     }
 
 

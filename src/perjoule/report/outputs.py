@@ -9,9 +9,14 @@ from perjoule.core.errors import InputError
 from perjoule.core.files import replacing
 
 MARK = "perjoule report"  # names the writer of a page or a chart
-_DOCUMENTS = (".html", ".csv", ".json", ".md")
-# Runs, result tables and configs are files of these kinds. So one is replaced only if it begins as a summary does.
-_START_OF_A_SUMMARY = {".json": b'{\n "format": "perjoule-summary"', ".csv": b"workload,model,sequence_length,setting,"}
+_DOCUMENTS = (".html", ".csv", ".json", ".md", ".prom")
+# Runs, result tables, configs and other programs' metrics are files of these kinds. So one is replaced only if it
+# begins as a summary does.
+_START_OF_A_SUMMARY = {
+    ".json": b'{\n "format": "perjoule-summary"',
+    ".csv": b"workload,model,sequence_length,setting,",
+    ".prom": f"# {MARK}".encode(),
+}
 
 
 def check_documents(paths: Sequence[Path], inputs: Iterable[Path] = ()) -> None:

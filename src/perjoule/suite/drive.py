@@ -23,6 +23,7 @@ from perjoule.suite.context import Context
 from perjoule.suite.jube import Jube, call_jube
 from perjoule.suite.jube_files import is_finished, job_folders, planned_jobs, unsubmitted
 from perjoule.suite.jube_script import script_text, with_parameters
+from perjoule.suite.logged_columns import with_logged_figures
 from perjoule.suite.submission_queue import WAIT_MINUTES, SubmissionQueue
 from perjoule.suite.submit import still_runs
 
@@ -141,7 +142,10 @@ class RunDriver:
         with self._owning():
             first, *others = (self._on(run, "result", "--analyse", "--style", "csv") for run in self._jube_runs())
             rows = [table.strip().partition("\n")[2] for table in others]
-            write_text(self.run / TABLE_FILE, "\n".join([first.strip(), *rows]) + "\n")
+            table = "\n".join([first.strip(), *rows]) + "\n"
+            if Context.load(self.run).workload.is_external:
+                table = with_logged_figures(table, job_folders(self.run))
+            write_text(self.run / TABLE_FILE, table)
 
     def _jube_runs(self) -> list[Path]:
         assert self.run

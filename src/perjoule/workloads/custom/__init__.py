@@ -166,7 +166,8 @@ class Custom(Workload[CustomSpec]):
     def description(self, spec: CustomSpec) -> dict[str, Any]:
         """Count the window as work. A figure that includes the set-up is not one of a steady window."""
         described = super().description(spec)
-        return {**described, "work": [*described["work"], "window"]}
+        logged = [metric.key for metric in self.metrics if metric not in Custom.metrics]
+        return {**described, "work": [*described["work"], "window"], "logged": logged}
 
 
 def _logged(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
