@@ -46,13 +46,13 @@ def test_the_page_stands_alone(benchmark, chromium, viewport):
     drawn = page.evaluate("[...document.images].filter(image => image.naturalWidth).map(image => image.alt)")
     # Such short windows have poor energy, which gets no place on a Pareto front.
     assert [title.split(".")[0].split(":")[0] for title in drawn] == [
-        *("Throughput", "Energy efficiency", "Energy by phase"),
+        *("Speed", "Energy efficiency", "Energy by phase"),
         *["Power over time"] * 2,
     ]
     best = max(read_json(path)["metrics"]["tokens_per_second"] for path in benchmark.glob("*/*/work/result.json"))
     answer = page.locator(".figure b").first
     assert float(answer.inner_text().replace(",", "")) == pytest.approx(best, rel=0.006)
-    assert answer.bounding_box()["y"] < viewport["height"]
+    assert page.locator(".lead").first.bounding_box()["y"] < page.locator("img").first.bounding_box()["y"] < 500
     assert "Cannot be judged" in page.inner_text("body") and "power-hungry" not in page.inner_text("body")
 
 

@@ -11,7 +11,7 @@ from perjoule.report import run_charts
 from perjoule.report.chart import Chart
 from perjoule.report.content import Report, WorkResults
 from perjoule.report.cost_tables import cost_chart, electricity_table, ownership_table
-from perjoule.report.document import Section
+from perjoule.report.document import UNSURE, Badge, Section
 from perjoule.report.ranking import by_billed_scope, by_energy_basis, own_rankings, ranked
 from perjoule.report.wording import filled_table, listed, with_margin
 
@@ -58,7 +58,8 @@ def _row(setting: RunGroup) -> dict[str, Cell]:
     row["Throughput"] = throughput_label(setting)
     row["Over time"] = "since a change" if setting.changes else ""
     attempted = [metric for metric in setting.judged if setting.attempted(metric)]
-    row["Cannot be judged"] = listed(setting.trust(metric).code for metric in attempted)
+    doubts = listed(setting.trust(metric).code for metric in attempted)
+    row["Cannot be judged"] = Badge(doubts, UNSURE) if doubts else None
     return row
 
 

@@ -33,7 +33,8 @@ def heading(report: Report) -> str:
         if report.found.studies:
             return joined([study.title for _, study in report.found.studies], 2)
         return "Runs that gave no figures"
-    models = joined([results.work.model for results in report.works], 2)
+    names = list(dict.fromkeys(results.work.model for results in report.works))
+    models = joined(names) if len(names) <= 2 else f"{len(names)} benchmarks"
     if len(report.sets.names) > 1:
         return f"{joined(report.sets.names)} compared on {models}"
     systems = joined([setting.traits["system"] for setting in report.settings], 3)
@@ -70,6 +71,8 @@ def extent(report: Report) -> str:
 
 def lead(report: Report) -> list[str]:
     """Returns the answer to the question that such runs are made for."""
+    if not report.works and not report.found.studies:
+        return ["No run finished with a figure."]
     if report.comparisons and len(report.works) > 1:
         return [comparison.sentence for comparison in report.comparisons[:_MOST_SENTENCES]]
     sentences = []

@@ -194,7 +194,7 @@ class _Contest:
             return f"{first.label} is {winner}, with {figure}.", Badge(first.label, NEUTRAL)
         name, rival = _short_names(first, lead.rival)
         if lead.verdict == NOISE:
-            said = f"{name} and {rival} are {winner}, with no clear difference between them."
+            said = f"None is clearly {winner}: the lead of {name} over {rival} may be noise."
             return said, Badge(f"tie: {name} and {rival}", NEUTRAL)
         if lead.verdict == BETTER:
             return f"{name} is {winner}: {compared_to(lead.words, rival)}.", Badge(f"{name}: {lead.words}", GOOD)
@@ -301,7 +301,8 @@ def _short_names(first: RunGroup, rival: RunGroup) -> tuple[str, str]:
     if first.set_name and rival.set_name and first.set_name != rival.set_name:
         return first.set_name, rival.set_name
     if (first.machine, first.hardware) == (rival.machine, rival.hardware) and first.details and rival.details:
-        return first.named(f"{first.hardware} with {', '.join(first.details)}"), f"with {', '.join(rival.details)}"
+        name = first.named(f"{first.hardware} with {', '.join(first.details)}")
+        return name, f"the same with {', '.join(rival.details)}"
     return first.label, rival.label
 
 

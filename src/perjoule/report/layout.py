@@ -30,11 +30,16 @@ def report_document(report: Report, title: str | None = None) -> Document:
 
 def _open_with_answers(document: Document, report: Report) -> None:
     document.lead = first_page.lead(report)
+    picture = Section(charts=first_page.pictures(report, document.charts), anchor=_PICTURE)
+    of_studies = studies.answer_sections(report.found.studies)
+    if not report.works:
+        document.sections = [*of_studies, picture, caution_section(report)]
+        return
     document.sections = [
-        Section(charts=first_page.pictures(report, document.charts), anchor=_PICTURE),
+        picture,
         verdicts_section(report.comparisons),
         *first_page.answer_sections(report),
-        *studies.answer_sections(report.found.studies),
+        *of_studies,
         caution_section(report),
     ]
 
@@ -56,7 +61,7 @@ def _appendix(report: Report) -> list[Section]:
                 section.cards = [answer.card for answer in results.answers]
     compared = [results.settings for results in report.works] if report.comparisons else []
     return [
-        *(comparison.section() for comparison in report.comparisons),
+        *(each.section(f"against-{number}") for number, each in enumerate(report.comparisons, 1)),
         per_device_section(compared, report.colours, MOST_WORKS),
         nodes_section(report.fleets, report.found.runs, report.colour_of),
         over_time_section(report.over_time, report.colour_of),

@@ -102,6 +102,7 @@ def each_run(setting: RunGroup, colour: str) -> Chart | None:
 
 
 def scaling(all_series: Sequence[ScalingSeries], colours: dict[str, str]) -> Chart | None:
+    """Draws the longest series' efficiency by their number of devices."""
     shown = sorted(all_series, key=lambda series: -len(series.settings))[:_MOST_CURVES]
     if not shown:
         return None
@@ -158,13 +159,19 @@ def _spread_out(front: list[int]) -> list[int]:
 
 
 def energy_by_phase(settings: Sequence[RunGroup], colours: dict[str, str]) -> Chart | None:
+    """Draws a stacked bar for each setting, or a bar for each phase of a single one."""
     phases_of = {setting: _mean_phases(setting) for setting in settings}
     shown = [setting for setting in settings if phases_of[setting]][:MOST_BARS]
-    if len(shown) < 2:
+    if not shown:
         return None
     remarks = "Only the steady phase counts in the other figures.", only(len(shown), len(settings), "first")
     chart = chart_of(shown, "phases", "Energy by phase", *remarks)
     chart.x = ChartAxis("Watt-hours of a run")
+    if len(shown) == 1:
+        for name, watt_hours in phases_of[shown[0]].items():
+            colour = PHASE_COLOURS.get(name, colours[shown[0].machine])
+            chart.bars.append(Bar(name, Estimate(watt_hours), number(watt_hours), colour))
+        return chart if len(chart.bars) > 1 else None
     several_machines = len(machines_of(shown)) > 1
     for setting in shown:
         steady = f"steady, {setting.machine}" if several_machines else "steady"

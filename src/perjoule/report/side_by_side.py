@@ -69,15 +69,19 @@ class SetComparison(NamedTuple):
         return f"{text} Not all of their runs could be compared." if self.gaps else text
 
     def _claim(self, topic: str, contrasts: list[Contrast]) -> str:
-        verdicts = {contrast.verdict for contrast in contrasts}
-        if verdicts == {NOISE}:
+        """Says what the judge is sure of in one topic, or else why it is sure of nothing."""
+        clear = [contrast for contrast in contrasts if contrast.verdict in (BETTER, WORSE)]
+        if {contrast.verdict for contrast in contrasts} == {NOISE}:
             return f"shows no clear difference from {self.a} in {topic.lower()}"
-        words = compared_to(gain_in_words(contrasts[0].metric, *judged_gains(contrasts)), self.a)
-        return f"is {words}" if verdicts <= {BETTER, WORSE} else f"is {words} ({tally(contrasts)})"
+        words = compared_to(gain_in_words(contrasts[0].metric, *judged_gains(clear or contrasts)), self.a)
+        if not clear:
+            return f"seems {words} ({tally(contrasts)})"
+        return f"is {words}" if clear == contrasts else f"is {words} in {len(clear)} of {len(contrasts)} cases"
 
-    def section(self) -> Section:
+    def section(self, anchor: str) -> Section:
         findings = [*gain_sentences(self.comparison.pairs, self.a, self.b), *self.gaps]
-        return Section(f"{self.b} against {self.a}, at equal size", findings, [self._table()], notes=self._remarks())
+        title = f"{self.b} against {self.a}, at equal size"
+        return Section(title, findings, [self._table()], notes=self._remarks(), anchor=anchor)
 
     def _table(self) -> Table:
         several_works = len({pair.a.work for pair in self.comparison.pairs}) > 1

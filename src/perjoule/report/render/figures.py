@@ -110,8 +110,9 @@ def _draw_bar(axes: Axes, row: int, bar: Bar, longest: float) -> None:
         axes.plot([bar.figure.low, end], [row, row], color=INK, marker="|", markersize=7, linewidth=1.1)
         if end != bar.figure.high:
             axes.plot(end, row, color=INK, marker=">", markersize=6)
-    axes.text(end + longest * 0.03, row, bar.text, va="center", size=_SMALL)
-    axes.text(0, row - 0.27, shortened(bar.label, 72), va="bottom", size=_SMALL)
+    text: dict[str, Any] = {"size": _SMALL, "bbox": {"color": "white", "pad": 0}}  # a guide passes behind it
+    axes.text(end + longest * 0.03, row, bar.text, va="center", **text)
+    axes.text(0, row - 0.27, shortened(bar.label, 72), va="bottom", **text)
 
 
 def _draw_curves(axes: Axes, chart: Chart) -> _Legend:
