@@ -59,6 +59,8 @@ def unpack(release, folder):
     _rewrite(folder, {"@SAMPLE@": str(folder), "@PYTHON@": sys.executable, "@CHECKOUT@": str(ROOT)})
     for name, target in manifest["links"].items():
         (folder / name).symlink_to(target)
+    for run in folder.glob("runs/selftest/[0-9]*"):
+        (run / "selftest_text").mkdir()  # its text was left out, and a self-test's run is known by this folder
     return manifest
 
 
