@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test test-slow test-all test-null-gpu test-gpu lint generate bench pins
+.PHONY: install demo test test-slow test-all test-null-gpu test-gpu lint generate picture bench pins
 
 install: .venv/installed
 
@@ -45,6 +45,10 @@ lint: install
 # The parts of JUBE's scripts and the reference pages that repeat a declaration.
 generate: install
 	$(BIN)/python tools/generate.py
+
+# Needs Chromium.
+picture: install
+	$(BIN)/python tools/picture.py
 
 bench: install
 	$(BIN)/python tests/bench/energy.py
