@@ -25,7 +25,7 @@ from perjoule.core.files import write_record
 from perjoule.core.run_folder import RunFolder
 from perjoule.energy import prometheus
 from perjoule.energy.scraped import scraped_figure
-from perjoule.results.node_power import allow_token_for
+from perjoule.results.node_power import allow_token_for, fetch_node_power
 from perjoule.suite.sites import load_site
 
 EPOCH = 1.7e9  # of a made run, whose window begins 12 s later
@@ -101,6 +101,16 @@ def test_the_nodes_are_billed_and_verified_from_the_folder_alone(capsys):
     )
     said = in_process.perjoule("report", "run", "--recompute", "--out", "edited.json", code=2).stderr
     assert "metrics.node_energy_wh" in said
+
+
+@pytest.mark.parametrize("answer", [None, {}, {"labels": {}, "times": [2, 1], "watts": [1, 1]}, {"problem": 0}])
+def test_a_damaged_file_of_samples_is_named_and_kept(answer):
+    write_record(
+        (folder := job(f"http://{free_address()}", ranks=1)).node_power, "node-power", {"hosts": {"n": answer}}
+    )
+    with pytest.raises(InputError, match=r"node_power\.json is damaged"):
+        fetch_node_power(folder)
+    assert read_json(folder.node_power)["hosts"] == {"n": answer}
 
 
 def erratic():

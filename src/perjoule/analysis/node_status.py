@@ -101,7 +101,8 @@ def _ratios(line: Timeline, tracks: Sequence[MetricSeries]) -> dict[tuple[str, .
     """Returns, for each node or group, each metric's share of its own best stable stretch."""
     ratios: dict[tuple[str, ...], dict[str, float]] = defaultdict(dict)
     for track in tracks:
-        for own in track.of_nodes if line.nodes else [track]:
+        of_places = track.of_nodes if line.nodes else [track]
+        for own in of_places:
             if own.ratio:
                 ratios[own.line.runs[-1].place][track.metric.key] = own.ratio
     return ratios
@@ -147,5 +148,6 @@ def _recent_on_each_host(runs: Sequence[StoredRun]) -> dict[str, list[StoredRun]
 def _health_findings(recent: dict[str, list[StoredRun]]) -> list[Finding]:
     of_one_host = []
     for host, runs in recent.items():
-        of_one_host += [run._replace(health=tuple(gpu for gpu in run.health if gpu.host == host)) for run in runs]
+        for run in runs:
+            of_one_host.append(run._replace(health=tuple(gpu for gpu in run.health if gpu.host == host)))
     return judge_health(of_one_host)

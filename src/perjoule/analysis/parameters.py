@@ -10,8 +10,8 @@ from perjoule.analysis.run import StoredRun
 from perjoule.workloads import WORKLOADS, find
 
 # What a run found out about itself. A user's parameter of such a name gets a suffix, and any other name is the user's.
-_FACTS = ("workload", "model", "system", "system_version", "device", "device_name", "devices", "nodes", "ranks")
-_FACTS += ("unit", "window", "power_limit")
+_FACTS = {"workload", "model", "system", "system_version", "device", "device_name", "devices", "nodes", "ranks"}
+_FACTS |= {"unit", "window", "power_limit"}
 _SUFFIX = "_parameter"
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(?P<fraction>(\.\d+)?([eE][+-]?\d{1,2})?)", re.ASCII)
 

@@ -12,6 +12,7 @@ from perjoule.core.errors import InputError
 TOKEN = "PERJOULE_PROMETHEUS_TOKEN"
 TIMEOUT_S = 5.0
 _HOST = "{host}"
+_MOST = 1e30
 _MOST_BYTES = 2**26
 _MATCHER = re.compile(r"""[A-Za-z_]\w*\s*(?P<operator>=~|!~|!=|=)\s*(?P<text>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')""")
 _SELECTOR = re.compile(r"\s*(?P<name>[A-Za-z_:][\w:]*)?\s*\{(?P<matchers>.*)\}\s*", re.DOTALL)
@@ -105,7 +106,7 @@ def _parsed(body: bytes) -> list[RawSeries]:
         for entry in json.loads(body)["data"]["result"]:
             series = RawSeries({name: str(value) for name, value in entry["metric"].items()}, [], [])
             for moment, watts in sorted({float(moment): float(text) for moment, text in entry["values"]}.items()):
-                if math.isfinite(moment + watts):  # an exporter says NaN where it has no reading
+                if abs(moment) < _MOST and abs(watts) < _MOST:  # an exporter says NaN where it has no reading
                     series.times.append(moment)
                     series.watts.append(watts)
             found.append(series)

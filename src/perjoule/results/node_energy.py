@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import Any, Sequence
 
-from perjoule.core.errors import InputError
-from perjoule.core.files import read_record
 from perjoule.core.hostlist import compress
 from perjoule.core.run_folder import RunFolder
 from perjoule.core.spec import Spec
@@ -21,6 +19,7 @@ from perjoule.energy.scopes import INSIDE
 from perjoule.energy.scraped import CHANNEL, scraped_figure, withheld
 from perjoule.energy.totals import Total
 from perjoule.results.energy import total_of
+from perjoule.results.node_power import stored_answers
 from perjoule.results.sources import Loaded
 
 _BELOW_ITS_PARTS = "the node's power is less than its own devices drew. The sensor covers only a part of it"
@@ -31,10 +30,7 @@ def with_scraped_power(loaded: Loaded, folder: RunFolder, records: Sequence[dict
     if not folder.node_power.exists():
         return loaded
     own_total = total_of(loaded)
-    try:
-        figures = _scraped_figures(loaded, folder, records, _parts_joules(own_total))
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{folder.node_power} is damaged ({error!r}). Remove it, and combine again.") from None
+    figures = _scraped_figures(loaded, folder, records, _parts_joules(own_total))
     # A run's own figure stays that of its own sensors, whether or not a server answers. Only a guess gives way.
     guessed = own_total.source == ESTIMATED and not spec.energy_methods and not spec.platform.accelerator
     sound = all(_is_sound(own[loaded.recordings[at].main_window]) for at, own in figures.items())
@@ -52,7 +48,7 @@ def _scraped_figures(
     loaded: Loaded, folder: RunFolder, records: Sequence[dict[str, Any]], parts_joules: dict[str, float]
 ) -> dict[int, dict[str, Figure]]:
     """Returns each window's figure, by the position of the recording that stands for a host."""
-    answers = read_record(folder.node_power, "node-power")["hosts"]
+    answers = stored_answers(folder)
     uses = Counter(repr(answer["labels"]) for answer in answers.values() if "labels" in answer)
     shared_hosts = {record["host"] for record in records if record.get("shares_node")}
     files = {record["rank"]: files_of(folder.path / record.get("energy_file", "")) for record in records}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import math
 import os
 import threading
 import time
@@ -42,7 +43,7 @@ def _mark(url: str, kind: str) -> Path:
 
 def lacks_node_power(folder: RunFolder) -> bool:
     """Whether combining a job again may add samples of its nodes' power."""
-    return folder.node_power.exists() and bool(_lacking(_lifetimes(folder), _stored(folder)))
+    return folder.node_power.exists() and bool(_lacking(_lifetimes(folder), stored_answers(folder)))
 
 
 def fetch_node_power(folder: RunFolder) -> None:
@@ -51,7 +52,7 @@ def fetch_node_power(folder: RunFolder) -> None:
     if not source:
         return
     prometheus.checked_url(source["url"])
-    answers = _stored(folder)
+    answers = stored_answers(folder)
     wanted = _lacking(_lifetimes(folder), answers)
     if not wanted:
         return
@@ -62,11 +63,25 @@ def fetch_node_power(folder: RunFolder) -> None:
     write_record(folder.node_power, "node-power", {"query": source["query"], "hosts": answers})
 
 
-def _stored(folder: RunFolder) -> Answers:
-    try:
-        return read_record(folder.node_power, "node-power")["hosts"]
-    except (FileNotFoundError, InputError, KeyError):
+def stored_answers(folder: RunFolder) -> Answers:
+    """Reads and checks what was fetched so far."""
+    if not folder.node_power.exists():
         return {}
+    answers = read_record(folder.node_power, "node-power").get("hosts")
+    if not isinstance(answers, dict) or not all(map(_is_answer, answers.values())):
+        raise InputError(f"{folder.node_power} is damaged. Remove it, and combine again.")
+    return answers
+
+
+def _is_answer(answer: Any) -> bool:
+    try:
+        if "problem" in answer:
+            return isinstance(answer["problem"], str) and bool(answer["problem"])
+        times, watts = answer["times"], answer["watts"]
+        is_ordered = all(before < after for before, after in zip(times, times[1:]))
+        return "labels" in answer and len(times) == len(watts) and is_ordered and math.isfinite(sum(times + watts))
+    except (KeyError, TypeError, OverflowError):
+        return False
 
 
 def _lifetimes(folder: RunFolder) -> dict[str, tuple[float, float]]:
