@@ -87,7 +87,7 @@ def test_a_contracts_page_opens_with_the_verdict_and_draws_nodes_and_dates(chrom
     page, complaints, requests = browser.visit(chromium, Path("report.html"), browser.NARROW)
     assert (complaints, requests, page.locator("i").count()) == ([], [], 0)
     assert page.evaluate("document.documentElement.scrollWidth") == browser.NARROW["width"]
-    assert page.inner_text(".verdict") == "FAILED" and page.locator(".verdict").bounding_box()["y"] < 400
+    assert page.inner_text(".verdict") == "FAILED" and page.locator("h1 .verdict").bounding_box()["y"] < 400
     drawn = page.evaluate("[...document.images].filter(image => image.naturalWidth).map(image => image.alt)")
     titles = [text.split(".")[0] for text in drawn]
     assert titles[:2] == ["Tokens/s of 3 nodes", "Tokens/Wh of 3 nodes"]

@@ -43,7 +43,7 @@ def execute(arguments: argparse.Namespace) -> int:
     print_answer(as_record(acceptance) if arguments.json else as_sections(acceptance))
     # A run that cannot be read is often why a check finds nothing to judge, so it is named first.
     troubled = [outcome for outcome in (acceptance.endings, *acceptance.outcomes) if outcome.findings]
-    findings = [finding for outcome in troubled for finding in outcome.findings]
+    findings = [*acceptance.endings.findings, *acceptance.findings]
     return exit_code(findings, f"the check `{troubled[0].title}`") if troubled else 0
 
 

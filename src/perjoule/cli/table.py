@@ -47,7 +47,10 @@ def _read(folder: RunFolder, context: Context) -> JobResult:
 
 
 def _without_result(folder: RunFolder) -> str:
+    """Returns the last words of the steps of a job that has no result."""
     work = folder.path.resolve()
-    links = [link for link in work.parents[1].glob("*_combine_energy/work/benchmark") if link.resolve() == work]
-    said = "".join(log_tail(step / "stderr") for step in [work, *(link.parent for link in links)]).strip()
-    return f"{folder.path}: no result. {said}\n  `perjoule run --resume` repeats the steps that failed."
+    said = log_tail(work / "stderr")
+    for link in work.parents[1].glob("*_combine_energy/work/benchmark"):
+        if link.resolve() == work:
+            said += log_tail(link.parent / "stderr")
+    return f"{folder.path}: no result. {said.strip()}\n  `perjoule run --resume` repeats the steps that failed."

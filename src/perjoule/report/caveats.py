@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from itertools import chain
 
 from perjoule.analysis.costs import left_out
 from perjoule.analysis.description import printable
@@ -18,6 +19,7 @@ from perjoule.report.content import Report
 from perjoule.report.document import CAUTION, Section
 from perjoule.report.nodes import outlying_hosts
 from perjoule.report.over_time import change_warnings
+from perjoule.report.ranking import runs_of
 from perjoule.report.wording import counted, filled_table, listed, sentence
 
 _MOST_OF_A_KIND = 3
@@ -46,7 +48,7 @@ def _on_sets(report: Report) -> list[str]:
     present = {setting.set_name for setting in report.settings}
     found = [f"{name} has no finished run." for name in report.sets.names if name not in present]
     found += report.sets.lacking
-    methods = defaultdict(list)
+    methods: dict[str, list[str]] = defaultdict(list)
     for row in report.found.imported:
         methods[row.imported_from] += row.notes
     for origin, notes in methods.items():
@@ -73,7 +75,8 @@ def _on_lost_runs(report: Report) -> list[str]:
     if report.found.disputed:
         found.append("Some stored results are not borne out by their raw samples.")
     if lost := report.found.lost:
-        statuses = ", ".join(f"{n} {status}" for status, n in Counter(run.status for run in lost).items())
+        counts = Counter(run.status for run in lost)
+        statuses = ", ".join(f"{n} {status}" for status, n in counts.items())
         found.append(f"{counted(len(lost), 'run')} did not succeed: {statuses}.")
     if report.found.skipped:
         found.append(f"Skipped as damaged or unfinished: {counted(len(report.found.skipped), 'folder')}.")
@@ -93,9 +96,10 @@ def _on_nodes(report: Report) -> list[str]:
 
 def _on_finished_runs(report: Report) -> list[str]:
     found = []
-    runs = [run for setting in report.settings for run in setting.runs]
+    runs = runs_of(report.settings)
     if unsteady := [run.throughput for run in runs if run.throughput.unsteady]:
-        codes = listed(reason.code for throughput in unsteady for reason in throughput.reasons)
+        reasons = chain.from_iterable(throughput.reasons for throughput in unsteady)
+        codes = listed(reason.code for reason in reasons)
         found.append(f"The speed was not steady in {counted(len(unsteady), 'run')} ({codes}). Repeat such runs.")
     found += [sentence(run.misdated) for run in runs if run.misdated][:_MOST_OF_A_KIND]
     if partial := sum(run.partial_energy for run in runs):
@@ -131,7 +135,9 @@ def _energy_fault(setting: RunGroup) -> str:
 
 
 def _notes_of_runs(report: Report) -> list[str]:
-    notes = Counter(note for run in report.found.runs for note in run.notes)
+    notes: Counter[str] = Counter()
+    for run in report.found.runs:
+        notes.update(run.notes)
     return [f"{counted(n, 'run')}: {note}." for note, n in notes.most_common(_MOST_NOTES)]
 
 

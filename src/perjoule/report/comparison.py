@@ -70,8 +70,15 @@ def tally(contrasts: Sequence[Contrast]) -> str:
     return ", ".join(f"{verdict} in {n}" for verdict, n in counts.most_common()) + f" of {len(contrasts)} cases"
 
 
+def _contrasts_of(pairs: Sequence[Pair]) -> list[Contrast]:
+    contrasts = []
+    for pair in pairs:
+        contrasts += pair.contrasts
+    return contrasts
+
+
 def has_intervals(pairs: Sequence[Pair]) -> bool:
-    return any(contrast.gain and contrast.gain.high for pair in pairs for contrast in pair.contrasts)
+    return any(contrast.gain and contrast.gain.high for contrast in _contrasts_of(pairs))
 
 
 def metric_title(pair: Pair, contrast: Contrast) -> str:
@@ -142,7 +149,7 @@ def _how_to_read(judgement: Judgement) -> list[str]:
     """Says what the ratios are, and what they leave out."""
     pairs, only_a, only_b = judgement.comparison
     lines = []
-    if directions := {contrast.metric.better for pair in pairs for contrast in pair.contrasts}:
+    if directions := {contrast.metric.better for contrast in _contrasts_of(pairs)}:
         turned = ", and A/B where lower is better" if LOWER in directions else ""
         lines.append(f"Ratios are B/A{turned}, so above 1 favours B.")
         if has_intervals(pairs):

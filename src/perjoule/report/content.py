@@ -22,7 +22,7 @@ from perjoule.core.errors import InputError
 from perjoule.report.chart import COLOURS, MUTED
 from perjoule.report.headline import Answer, answers
 from perjoule.report.over_time import series_over_time
-from perjoule.report.ranking import machines_of, ranked_first
+from perjoule.report.ranking import machines_of, ranked_first, runs_of
 from perjoule.report.side_by_side import SetComparison, against_the_first
 from perjoule.report.wording import hardware_words, listed
 
@@ -51,7 +51,7 @@ class WorkResults:
             values = {setting.traits.get(name) for setting in self.settings}
             if len(values) == 1 and not values & {None, False, "tuned"}:
                 parts.append(phrase(name, *values))
-        if data := listed(run.dataset for setting in self.settings for run in setting.runs):
+        if data := listed(run.dataset for run in runs_of(self.settings)):
             parts.append(f"data {data}")
         return "; ".join(parts)
 
@@ -102,11 +102,7 @@ class Report:
         return sorted(works, key=order)
 
     def _current_runs(self) -> list[StoredRun]:
-        runs = []
-        for setting in self.settings:
-            if not setting.replaced and not setting.imported_from:
-                runs += setting.runs
-        return runs
+        return runs_of([setting for setting in self.settings if not setting.replaced and not setting.imported_from])
 
     def name_of(self, setting: RunGroup) -> str:
         """Returns a setting's label, with its model where there are several."""

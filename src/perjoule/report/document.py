@@ -101,7 +101,7 @@ class Document:
 
     @property
     def charts(self) -> list[Chart]:
-        return [chart for section in walk([*self.sections, *self.appendix]) for chart in section.charts]
+        return charts_of([*self.sections, *self.appendix])
 
 
 def walk(sections: Iterable[Section]) -> Iterator[Section]:
@@ -109,6 +109,14 @@ def walk(sections: Iterable[Section]) -> Iterator[Section]:
     for section in sections:
         yield section
         yield from walk(section.sections)
+
+
+def charts_of(sections: Iterable[Section]) -> list[Chart]:
+    """Returns the charts of the sections and of those inside them, in order."""
+    charts = []
+    for section in walk(sections):
+        charts += section.charts
+    return charts
 
 
 def filled(sections: Iterable[Section]) -> list[Section]:

@@ -24,6 +24,7 @@ from perjoule.report.ranking import (
     on_equal_terms,
     own_rankings,
     ranked,
+    runs_of,
 )
 from perjoule.report.wording import (
     COST,
@@ -255,8 +256,7 @@ class _Contest:
 
     def _why_no_winner(self, ordered: Sequence[RunGroup], scopes: Sequence[str]) -> str | None:
         """Says why the first of these is not known to be the best. `scopes` are their energy's, where that counts."""
-        runs = [run for setting in ordered for run in setting.runs]
-        if reason := altered_code(runs, self.referee.allow):
+        if reason := altered_code(runs_of(ordered), self.referee.allow):
             return f"Undecided, since {reason}."
         if rival := _next_best(ordered):
             if ordered[0].identities & rival.identities:

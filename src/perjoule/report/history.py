@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -120,7 +121,7 @@ def _table(line: Timeline, tracks: Sequence[MetricSeries]) -> Table:
 
 
 def _failing_nodes(gate: Gate) -> str:
-    return compress(host for finding in gate.findings for host in finding.blamed)
+    return compress(chain.from_iterable(finding.blamed for finding in gate.findings))
 
 
 def as_sections(found: History) -> list[Section]:

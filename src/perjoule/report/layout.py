@@ -6,7 +6,7 @@ from perjoule.report import acceptance, first_page, studies
 from perjoule.report.all_settings import MOST_WORKS, work_sections
 from perjoule.report.caveats import caution_section, problems_section
 from perjoule.report.content import Report
-from perjoule.report.document import Badge, Document, Section, walk
+from perjoule.report.document import Badge, Document, Section, charts_of, walk
 from perjoule.report.method import method_section
 from perjoule.report.nodes import nodes_section
 from perjoule.report.over_time import over_time_section
@@ -75,7 +75,7 @@ def _appendix(report: Report) -> list[Section]:
 
 def _show_each_chart_once(document: Document) -> None:
     """Takes the charts that the first page shows out of the appendix."""
-    shown = {id(chart) for section in walk(document.sections) for chart in section.charts}
+    shown = {id(chart) for chart in charts_of(document.sections)}
     for section in walk(document.appendix):
         section.charts = [chart for chart in section.charts if id(chart) not in shown]
 

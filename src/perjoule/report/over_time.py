@@ -34,7 +34,9 @@ def series_over_time(runs: Sequence[StoredRun]) -> list[MetricSeries]:
     for line in timelines(_by_machine(runs)):
         if len(line.sessions) > 1:
             of_settings += line.tracks()
-    of_nodes = [node for track in of_settings for node in changed_nodes(track)]
+    of_nodes = []
+    for track in of_settings:
+        of_nodes += changed_nodes(track)
     shown = [track for track in (*of_settings, *of_nodes) if len(track.points) >= _LEAST_DATES or _moves(track)]
     return sorted(shown, key=lambda track: not _moves(track))
 
@@ -174,10 +176,11 @@ def _chart(track: MetricSeries, colour: str) -> Chart:
     best = []
     if track.baseline:
         best.append(Guide(f"best stable stretch, {number(track.baseline.value)}", track.baseline.value))
-    values = [value for point in track.points for value in point.values]
-    pad = max(0.12 * (max(values) - min(values)), 0.02 * max(values))
+    lowest = min(min(point.values) for point in track.points)
+    highest = max(max(point.values) for point in track.points)
+    pad = max(0.12 * (highest - lowest), 0.02 * highest)
     chart.x = ChartAxis("Date (UTC)", _change_guides(track), dates=True)
-    chart.y = ChartAxis(track.metric.title, best, limits=(min(values) - pad, max(values) + pad))
+    chart.y = ChartAxis(track.metric.title, best, limits=(lowest - pad, highest + pad))
     chart.height = 2.1
     return chart
 

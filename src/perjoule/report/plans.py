@@ -90,10 +90,11 @@ def _caveats(option: Option) -> list[str]:
 
 def _remarks(options: list[Option]) -> Iterator[str]:
     """Yields what stands below the table of one work."""
+    settings = []
     for option in options:
+        settings += option.basis
         if caveats := _caveats(option):
             yield f"{option.label}: {'; '.join(caveats)}."
-    settings = [setting for option in options for setting in option.basis]
     if any(setting.traits.get("window") == "command" for setting in settings):
         yield "The rate of a whole command includes its set-up, which is scaled too. `track` leaves it out."
     words = energy_words(settings)

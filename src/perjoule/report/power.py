@@ -19,6 +19,7 @@ from perjoule.energy.plausible import counter_step, power_range
 from perjoule.report.chart import DASH_DOT, DASHED, DOTTED, SOLID, Chart, ChartAxis, Curve, Dot, Guide, blend
 from perjoule.report.content import Report
 from perjoule.report.document import Section
+from perjoule.report.ranking import runs_of
 from perjoule.report.run_charts import PHASE_COLOURS, chart_of
 
 _MOST_CHARTS = 8
@@ -52,7 +53,8 @@ def power_section(report: Report) -> Section:
 
 def _by_interest(report: Report) -> list[RunGroup]:
     """Returns the settings that have samples. Those with a device to check come first, then each machine's fastest."""
-    suspect = {run.folder for each in report.suspects for run in each.setting.runs}
+    with_suspects = list({each.setting for each in report.suspects})
+    suspect = {run.folder for run in runs_of(with_suspects)}
     seen: Counter[tuple[Work, str]] = Counter()
     order = {}
     for results in report.works:
@@ -161,5 +163,6 @@ def _thinned(samples: Iterator[Sample], origin: float, width: float) -> Line:
         sums = bins.get(at, (0.0, 0.0, 0.0))
         bins[at] = (sums[0] + (moment - origin) * weight, sums[1] + watts * weight, sums[2] + weight)
     gap = (math.nan, math.nan, 1.0)
-    points = [bins.get(at, gap) for at in sorted({*bins, *(at + 1 for at in bins)})]
+    after_each = {at + 1 for at in bins}
+    points = [bins.get(at, gap) for at in sorted(after_each.union(bins))]
     return [seconds / weight for seconds, _, weight in points], [watts / weight for _, watts, weight in points]

@@ -9,6 +9,7 @@ from typing import Any
 
 from perjoule.analysis.costs import Tariff
 from perjoule.analysis.repeats import RunGroup
+from perjoule.analysis.run import StoredRun
 from perjoule.core.metrics import LOWER, Metric
 from perjoule.energy.channel import MEASURED
 
@@ -26,6 +27,13 @@ def ranked_first(settings: Sequence[RunGroup], metric: Metric) -> list[RunGroup]
 
 def machines_of(settings: Sequence[RunGroup]) -> list[str]:
     return list(dict.fromkeys(setting.machine for setting in settings))
+
+
+def runs_of(settings: Sequence[RunGroup]) -> list[StoredRun]:
+    runs = []
+    for setting in settings:
+        runs += setting.runs
+    return runs
 
 
 def best_of_each_machine(settings: Sequence[RunGroup], metric: Metric) -> list[RunGroup]:

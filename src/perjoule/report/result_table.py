@@ -54,7 +54,10 @@ def table_section(jobs: Sequence[JobResult], given: Sequence[str], each_node: bo
     if rehearsal:
         heading += " (a rehearsal)"
 
-    swept = [name for name in given if len({job.parameters.get(name) for job in jobs}) > 1]
+    swept = []
+    for name in given:
+        if len({job.parameters.get(name) for job in jobs}) > 1:
+            swept.append(name)
     places = [_place(job) if each_node else {} for job in jobs]
     told_apart = set()
     for job, place in zip(jobs, places, strict=True):

@@ -26,7 +26,7 @@ from perjoule.report.chart import (
     Guide,
     tick_text,
 )
-from perjoule.report.ranking import machines_of, ranked_first
+from perjoule.report.ranking import machines_of, ranked_first, runs_of
 from perjoule.report.wording import counted, energy_words, hardware_words, number, sensor_words, with_margin
 
 MOST_BARS = 16
@@ -41,7 +41,7 @@ def chart_of(settings: Sequence[RunGroup], name: str, title: str, *remarks: str,
     if energy:
         about.append(energy_words(settings))
     sentences = [f"{'; '.join(about)}.", *filter(None, remarks)]
-    if unsteady := sum(run.throughput.unsteady for setting in settings for run in setting.runs):
+    if unsteady := sum(run.throughput.unsteady for run in runs_of(settings)):
         sentences.append(f"The speed was not steady in {counted(unsteady, 'run')}.")
     return Chart(name, title, " ".join(sentences), source=sensor_words(settings) if energy else "")
 
@@ -106,7 +106,9 @@ def scaling(all_series: Sequence[ScalingSeries], colours: dict[str, str]) -> Cha
     shown = sorted(all_series, key=lambda series: -len(series.settings))[:_MOST_CURVES]
     if not shown:
         return None
-    settings = [setting for series in shown for setting in series.settings]
+    settings = []
+    for series in shown:
+        settings += series.settings
     remarks = ["Throughput per device, against the fewest devices."]
     if any(series.lost for series in shown):
         remarks.append("A baseline leaves out runs that failed.")
@@ -188,8 +190,11 @@ def energy_by_phase(settings: Sequence[RunGroup], colours: dict[str, str]) -> Ch
 
 def _mean_phases(setting: RunGroup) -> dict[str, float]:
     """Returns the mean watt-hours of each phase, or nothing if a run lacks one of them."""
+    names: list[str] = []
+    for run in setting.metered:
+        names += run.phases_s
     means = {}
-    for name in dict.fromkeys(name for run in setting.metered for name in run.phases_s):
+    for name in dict.fromkeys(names):
         values = [run.energy.by_phase.get(name) for run in setting.metered if run.energy]
         if None in values:
             return {}

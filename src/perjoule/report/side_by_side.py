@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from perjoule.analysis.comparison import BETTER, IMPORTED, NOISE, UNRELIABLE, WORSE, Comparison, Contrast, Pair, compare
@@ -201,7 +202,8 @@ def verdicts_section(comparisons: Sequence[SetComparison]) -> Section:
     """Returns the grid of verdicts for the first page, with a row for each system and benchmark."""
     if not comparisons:
         return Section()
-    several_works = len({pair.a.work for each in comparisons for pair in each.comparison.pairs}) > 1
+    all_pairs = chain.from_iterable(each.comparison.pairs for each in comparisons)
+    several_works = len({pair.a.work for pair in all_pairs}) > 1
     rows, gaps = [], []
     for comparison in comparisons:
         gaps += comparison.gaps
@@ -235,7 +237,7 @@ def speed_against_the_first(comparisons: Sequence[SetComparison], colours: dict[
     for comparison in comparisons:
         for work, pairs in _by_work(comparison.pairs).items():
             by_work[work] += _speed_bars(comparison.b, pairs[-1], colours)
-    bars = [bar for own in by_work.values() for bar in own]
+    bars = list(chain.from_iterable(by_work.values()))
     if len(bars) < 2:
         return []
     first, most = comparisons[0].a, MOST_BARS // 2

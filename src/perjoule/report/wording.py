@@ -152,9 +152,12 @@ def listed(items: Iterable[str], most: int = 4, separator: str = ", ") -> str:
 def filled_table(title: str, rows: Iterable[Mapping[str, Cell]]) -> Table:
     """Makes a table of rows that are keyed by their columns, and leaves out the columns that are empty."""
     records = list(rows)
-    columns = list(dict.fromkeys(name for row in records for name in row))
-    filled = [name for name in columns if any(row.get(name) not in (None, "") for row in records)]
-    return Table(title, filled, [[row.get(name) for name in filled] for row in records])
+    is_filled: dict[str, bool] = {}
+    for row in records:
+        for name, cell in row.items():
+            is_filled[name] = is_filled.get(name) or cell not in (None, "")
+    columns = [name for name in is_filled if is_filled[name]]
+    return Table(title, columns, [list(map(row.get, columns)) for row in records])
 
 
 def hardware_words(settings: Sequence[RunGroup]) -> str:

@@ -6,6 +6,7 @@ import base64
 import re
 import time
 from importlib import resources
+from itertools import chain
 
 import jinja2
 
@@ -49,7 +50,7 @@ def _column_classes(table: Table) -> list[str]:
 
 
 def _has_badges(table: Table) -> bool:
-    return any(isinstance(cell, Badge) for row in table.rows for cell in row)
+    return any(isinstance(cell, Badge) for cell in chain.from_iterable(table.rows))
 
 
 def _embedded(chart: Chart) -> str:

@@ -123,7 +123,9 @@ class _TextAxis:
 
 
 def _plot_lines(chart: Chart) -> list[str]:
-    dots = [dot for curve in chart.curves for dot in curve.dots if all(map(math.isfinite, dot.position))]
+    dots = []
+    for curve in chart.curves:
+        dots += [dot for dot in curve.dots if all(map(math.isfinite, dot.position))]
     if not dots:
         return []
     x = _TextAxis(chart.x, [dot.position[0] for dot in dots], _PLOT_COLUMNS)
