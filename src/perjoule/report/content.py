@@ -20,7 +20,7 @@ from perjoule.analysis.sets import Sets
 from perjoule.analysis.summary import full_names
 from perjoule.core.errors import InputError
 from perjoule.report.chart import COLOURS, MUTED
-from perjoule.report.headline import Answer, answers
+from perjoule.report.headline import Headline, answers
 from perjoule.report.over_time import series_over_time
 from perjoule.report.ranking import machines_of, ranked_first, runs_of
 from perjoule.report.side_by_side import SetComparison, against_the_first
@@ -35,7 +35,7 @@ class WorkResults:
 
     work: Work
     settings: list[RunGroup]
-    answers: list[Answer]
+    answers: list[Headline]
     scaling: list[ScalingSeries]
 
     @property

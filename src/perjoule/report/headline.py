@@ -64,7 +64,9 @@ CHEAPEST = Question("cost to own", "Cost to own", "Cheapest to own", "the cheape
 _ELECTRICITY = Question("electricity", "Electricity", "Electricity", "")
 
 
-class Answer(NamedTuple):
+class Headline(NamedTuple):
+    """The answer to one question, at three lengths."""
+
     question: Question
     card: Card
     sentence: str  # for the report's lead
@@ -85,7 +87,7 @@ def contenders(settings: Sequence[RunGroup]) -> list[RunGroup]:
     return on_equal_terms(current) if len(machines_of(current)) > 1 else current
 
 
-def answers(settings: Sequence[RunGroup], tariff: Tariff, referee: Referee, colours: dict[str, str]) -> list[Answer]:
+def answers(settings: Sequence[RunGroup], tariff: Tariff, referee: Referee, colours: dict[str, str]) -> list[Headline]:
     """Answers each question for the settings of one work."""
     current, rivals = _current(settings), contenders(settings)
     machines, met = machines_of(current), machines_of(rivals)
@@ -123,7 +125,7 @@ class _Contest:
     where: str = ""  # such as " on 8 devices", if other sizes are left out
     machines: Sequence[str] = ()  # all that ran the work, if some settings are left out
 
-    def answers(self) -> list[Answer]:
+    def answers(self) -> list[Headline]:
         found = [self.best(self.settings, self.settings[0].work.rate, FASTEST)]
         for metric, having in own_rankings(self.settings).items():
             best = "lowest" if metric.better == LOWER else "highest"
@@ -136,7 +138,7 @@ class _Contest:
             found.append(self._cost_to_own(priced))
         return found
 
-    def best(self, settings: Sequence[RunGroup], metric: Metric, question: Question) -> Answer:
+    def best(self, settings: Sequence[RunGroup], metric: Metric, question: Question) -> Headline:
         """Names the best setting in a metric. The card's heading is a superlative only if there was a contest."""
         ordered = ranked(settings, metric)
         if not ordered and len(settings) > 1:
@@ -166,7 +168,7 @@ class _Contest:
         if ordered and len(ordered) < len(settings):
             remarks.append(_doubts(settings, metric))
         heading = question.superlative + self.where if len(ordered) > 1 else question.heading
-        return Answer(question, self._card(heading, first, remarks, mean, metric.unit), said, brief)
+        return Headline(question, self._card(heading, first, remarks, mean, metric.unit), said, brief)
 
     def _lead(self, first: RunGroup, peers: Sequence[RunGroup], metric: Metric) -> tuple[_Lead | None, list[str]]:
         """Returns the lead over the next, if there is one with a ratio, and the card's remarks on it."""
@@ -202,7 +204,7 @@ class _Contest:
         said = f"{name} seems {winner}: {compared_to(lead.words, rival)}, but {_CERTAINTY[lead.verdict]}."
         return said, Badge(f"perhaps {name}: {lead.words}", UNSURE)
 
-    def _most_efficient(self) -> Answer:
+    def _most_efficient(self) -> Headline:
         efficiency = self.settings[0].work.efficiency
         answer = self.best(self.settings, efficiency, MOST_EFFICIENT)
         shown = ranked(self.settings, efficiency)[:1] or by_energy_basis(self.settings)[0]
@@ -210,7 +212,7 @@ class _Contest:
         kind = shown[0].energy.kind if shown[0].energy else MEASURED
         return answer._replace(card=answer.card._replace(flag=self._flag(kind)))
 
-    def _electricity(self, billed: list[RunGroup]) -> Answer:
+    def _electricity(self, billed: list[RunGroup]) -> Headline:
         first, per = billed[0], amount(billed[0].work)[1]
         heading = f"Electricity{self.where}, per {per}" if self.where else f"Electricity per {per}"
         if why := self._why_no_cheapest(billed):
@@ -222,9 +224,9 @@ class _Contest:
             figures = [f"{self._billed(first, name)} {units[name]}" for name in others]
             remarks.insert(0, f"That is {' and '.join(figures)}.")
         card = self._card(heading, first, remarks, bill[main], units[main])
-        return Answer(_ELECTRICITY, card._replace(value=self._billed(first, main)), "", "")
+        return Headline(_ELECTRICITY, card._replace(value=self._billed(first, main)), "", "")
 
-    def _cost_to_own(self, priced: list[RunGroup]) -> Answer:
+    def _cost_to_own(self, priced: list[RunGroup]) -> Headline:
         first, per = priced[0], amount(priced[0].work)[1]
         heading = f"{CHEAPEST.superlative if len(priced) > 1 else CHEAPEST.heading}{self.where}, per {per}"
         if why := self._why_no_cheapest(priced):
@@ -242,7 +244,7 @@ class _Contest:
         if lead and bound_words(first, self.tariff, "cost"):
             said += f" That counts the energy of {scope_words(billed_scope(first, self.tariff))}."
         card = self._card(heading, first, remarks, cost, self._money)
-        return Answer(CHEAPEST, card._replace(value=value), said, brief)
+        return Headline(CHEAPEST, card._replace(value=value), said, brief)
 
     @property
     def _money(self) -> str:
@@ -275,9 +277,9 @@ class _Contest:
         value, colour = number(figure.value), self.colours[setting.machine]
         return Card(heading, setting.label, remarks, value, margin(figure), unit, self._flag(), colour)
 
-    def _not_ranked(self, question: Question, heading: str, setting: RunGroup, why: str) -> Answer:
+    def _not_ranked(self, question: Question, heading: str, setting: RunGroup, why: str) -> Headline:
         card = Card(heading, NOT_RANKED, [why], flag=self._flag(), colour=self.colours[setting.machine])
-        return Answer(question, card, f"There is no ranking by {question.topic}.", Badge(NOT_RANKED, UNSURE))
+        return Headline(question, card, f"There is no ranking by {question.topic}.", Badge(NOT_RANKED, UNSURE))
 
     def _flag(self, energy_kind: str = MEASURED) -> str:
         flags = []
