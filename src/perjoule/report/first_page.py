@@ -118,7 +118,7 @@ def answer_sections(report: Report) -> list[Section]:
             if answer.question.winner:
                 row[answer.question.topic.capitalize()] = answer.brief
         rows.append(row)
-    return [Section("The best in each benchmark", tables=[filled_table("", rows)])]
+    return [Section("The best in each benchmark", tables=[filled_table("", rows)], subtitle="Against the next best.")]
 
 
 def pictures(report: Report, appendix: Sequence[Chart]) -> list[Chart]:

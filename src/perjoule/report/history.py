@@ -16,7 +16,7 @@ from perjoule.core.hostlist import compress
 from perjoule.core.study_record import Cell, Table
 from perjoule.report.document import Badge, Section
 from perjoule.report.junit import TestCase
-from perjoule.report.wording import compared_to, counted, gain_in_words, listed, number
+from perjoule.report.wording import AMOUNT, compared_to, counted, listed, number, relative
 
 _LATEST_ROWS = 14
 _MOST_CHANGES = 10  # of one metric, in words
@@ -53,8 +53,8 @@ def can_tell_changes(track: MetricSeries) -> bool:
 
 def latest_in_words(track: MetricSeries, best: str) -> str:
     """Compares its latest figure with its best stable stretch, which `best` names."""
-    assert track.ratio
-    return compared_to(gain_in_words(track.metric, track.ratio), best)
+    assert track.latest and track.baseline
+    return compared_to(relative(track.latest.value / track.baseline.value, AMOUNT), best)
 
 
 def _changes(track: MetricSeries) -> Iterator[str]:
