@@ -32,6 +32,7 @@ def test_a_users_own_parameters_are_numbers_and_displace_nothing():
         run.step(1, loss=2.5)
     (row,) = perjoule.load("run").to_dict("records")
     assert (row["batch_size"], row["lr"], row["id"]) == (4, 1e-05, "007")
+    assert not {"optimizer", "learning_rate", "seed", "ipus_per_replica"} & row.keys()  # it did not use perjoule's
     assert (row["devices"], row["status"], row["loss"]) == (1, "ok", 2.5)
     assert (row["devices_parameter"], row["status_parameter"], row["loss_parameter"]) == ("some", "draft", "l2")
 

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from perjoule.analysis.loading import load_runs
-from perjoule.analysis.parameters import apart, parameters_of, typed
+from perjoule.analysis.parameters import apart, job_parameters_of, parameters_of
 from perjoule.analysis.run import StoredRun
 from perjoule.analysis.trust import trust
 from perjoule.core.errors import InputError
@@ -42,7 +42,8 @@ def load(*paths: AnyPath | Iterable[AnyPath], recompute: bool = False) -> pd.Dat
     parameters: dict[str, None] = {}
     rows = []
     for run in runs:
-        own = {apart(name) if name in taken else name: value for name, value in _parameters(run).items()}
+        given = job_parameters_of(run) | parameters_of(run)
+        own = {apart(name) if name in taken else name: value for name, value in given.items()}
         parameters.update(dict.fromkeys(own))
         rows.append({**own, **run.metrics, **_facts(run)})
     table = pd.DataFrame(rows, columns=list(dict.fromkeys([*_FIRST, *parameters, *metrics, *_LAST])))
@@ -58,15 +59,6 @@ def _flattened(given: Iterable[AnyPath | Iterable[AnyPath]]) -> list[Path]:
     if not paths:
         raise InputError("no runs are named. Give a folder, as in perjoule.load('runs').")
     return paths
-
-
-def _parameters(run: StoredRun) -> dict[str, Any]:
-    """Adds what only JUBE knows, such as the queue and the number of a repeat."""
-    cells = parameters_of(run)
-    for name, text in run.job_parameters.items():
-        if text and name not in run.own_parameters:
-            cells.setdefault(name, typed(text))
-    return cells
 
 
 def _facts(run: StoredRun) -> dict[str, Any]:
