@@ -30,9 +30,10 @@ _MOST_CHARTS = 2
 def heading(report: Report) -> str:
     """Says what the report is about."""
     if not report.works:
-        if report.found.studies:
-            return joined([study.title for _, study in report.found.studies], 2)
-        return "Runs that gave no figures"
+        titles = [study.title for _, study in report.found.studies]
+        if len(titles) > 1:
+            return f"The findings of {len(titles)} studies"
+        return titles[0] if titles else "Runs that gave no figures"
     names = list(dict.fromkeys(results.work.model for results in report.works))
     models = joined(names) if len(names) <= 2 else f"{len(names)} benchmarks"
     if len(report.sets.names) > 1:

@@ -33,7 +33,7 @@ def _open_with_answers(document: Document, report: Report) -> None:
     picture = Section(charts=first_page.pictures(report, document.charts), anchor=_PICTURE)
     of_studies = studies.answer_sections(report.found.studies)
     if not report.works:
-        document.sections = [*of_studies, picture, caution_section(report)]
+        document.sections = [*of_studies[:1], picture, *of_studies[1:], caution_section(report)]
         return
     document.sections = [
         picture,
