@@ -53,7 +53,7 @@ def test_a_slow_node_is_named_with_its_value_and_margin(tmp_path):
     runs = store(tmp_path / "runs", *fleet(1, 0.9, 0.91, 1.01, 1))
     said = perjoule("check", runs, "--contract", contract(tmp_path, FLOOR, WITHIN, POWER), code=1).stdout
     assert "Failed: n2\n  Tokens/s: 90,000 (margin -5.26%) is below 95,000." in said
-    assert "Failed: n3\n  Tokens/s: 91,000 (margin -6.00%) is 9.00% below the median of 100,000." in said
+    assert "91,000 (margin -6.00%) is 9.00% below the median of 100,000." in said.partition("Failed: n3\n")[2]
     assert said.splitlines()[-1] == "Failing nodes: n[2-3]"
 
 

@@ -1,6 +1,8 @@
 """The probes' arithmetic, and that each of them notices a wrong result."""
 
 import itertools
+import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from pytest import approx
+from support import forked, in_process
 from support.commands import ROOT, gloo_ranks, read_json, run, script_ranks
 from torch import distributed
 
@@ -205,6 +208,8 @@ def test_across_nodes_each_group_has_one_rank_of_every_node():
 
 
 ON_TWO_NODES = """
+import json
+import os
 import sys
 from perjoule.cli.train import main
 from perjoule.workloads.probes import bandwidth, bench
@@ -229,3 +234,33 @@ def test_a_soak_sets_its_last_minute_against_its_first():
 
     steps = [TimedStep(second, second + 1, 600, busy_s(second)) for second in range(300)]
     assert soak_figures(steps, 1e12) == approx({"sustained_tflops": 480, "matmul_drop_percent": 20})
+
+
+# A minute lasts half a second, and from the ninth on every product takes a quarter longer.
+_HEATING = """
+import itertools, sys, time
+from perjoule.cli.train import main
+from perjoule.workloads.probes import products, soak
+soak.MINUTE_S, calls = 0.5, itertools.count()
+products.Products.multiply = lambda self: time.sleep(0.1) or self.flops / 1e12 * (1 if next(calls) < 8 else 1.25)
+sys.exit(main("probes"))
+"""
+
+
+@pytest.mark.slow
+def test_a_contract_bounds_a_soak_and_no_short_run_stands_in_for_it():
+    Path("heating.py").write_text(_HEATING)
+    Path("contract.yaml").write_text("checks: [{metric: matmul_drop_percent, at_most: 5}]")
+    for out, duration in (("runs/soak", 2), ("runs/short", 0.3)):
+        flags = ["--device", "cpu", "--size", "tiny", "--warmup-steps", "0", "--duration", str(duration), "--out", out]
+        (done,) = forked.run_together(["heating.py", *flags], [dict(os.environ)])
+        assert done.returncode == 0, done.stderr
+    (device,) = read_json("runs/soak/result.json")["device_metrics"]
+    assert [device["metrics"][key] for key in ("sustained_tflops", "matmul_drop_percent")] == approx([0.8, 20])
+    short = read_json("runs/short/result.json")
+    assert "sustained_tflops" not in short["description"]["metrics"]
+    soak = read_json("runs/soak/result.json")
+    Path("runs/soak/result.json").write_text(json.dumps({**soak, "started": "2026-01-01T00:00:00+00:00"}))
+    Path("runs/short/result.json").write_text(json.dumps({**short, "started": "2026-01-02T00:00:00+00:00"}))
+    shown = in_process.perjoule("check", "runs", "--contract", "contract.yaml", "--latest", code=1).stdout
+    assert "20 (margin -300.00%) is above 5" in shown
