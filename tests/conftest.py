@@ -109,7 +109,7 @@ def jube(request):
 @pytest.fixture
 def llama_cpp(monkeypatch):
     """Puts llama-server on PATH."""
-    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tool('llama.cpp', tools._conda, 'llama.cpp', 'llama.cpp')}/bin")
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tool('llama.cpp', tools.llama_cpp)}")
 
 
 def pytest_make_parametrize_id(val):

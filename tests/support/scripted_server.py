@@ -6,6 +6,7 @@ A word is a token, and a prompt has a start token too.
 import argparse
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -47,7 +48,11 @@ def send(writer, text):
     writer.write(b"%x\r\n%s\r\n" % (len(text), text))
 
 
-def event(text, usage=None):
+@functools.cache  # it must be faster than the client
+def event(text, prompt=None, done=None, cached=None):
+    usage = prompt and {"prompt_tokens": prompt, "completion_tokens": done}
+    if cached is not None:
+        usage["prompt_tokens_details"] = {"cached_tokens": cached}
     choices = [] if text is None else [{"index": 0, "text": text, "logprobs": None, "finish_reason": None}]
     fields = {"id": "cmpl-" + "0" * 32, "object": "text_completion", "created": 1798714852, "model": flags.models}
     return b"data: %s\n\n" % json.dumps({**fields, "choices": choices, "usage": usage}).encode()
@@ -63,7 +68,8 @@ async def complete(writer, request):
     if fault == "500":
         return respond(writer, 500, {"error": "the engine is sick"})
     if fault in ("die", "oom") or prompt + request["max_tokens"] > flags.context:
-        print("torch.OutOfMemoryError: CUDA out of memory" if fault == "oom" else "RuntimeError: farewell", flush=True)
+        print("torch.OutOfMemoryError: CUDA out of memory" if fault == "oom" else "RuntimeError: farewell")
+        print("shutting down\n" * 5, flush=True)
         os._exit(3)
     if fault == "stall" and received == 40:
         time.sleep(3)
@@ -76,9 +82,8 @@ async def complete(writer, request):
         while done < total and not writer.is_closing():
             tokens = min(flags.per_chunk if done else flags.first_chunk, total - done)
             done += tokens
-            usage = {"prompt_tokens": prompt, "completion_tokens": done} if flags.usage == "running" else None
             chunks.append((time.monotonic(), tokens))
-            send(writer, event(" w" * tokens, usage))
+            send(writer, event(" w" * tokens, prompt if flags.usage == "running" else None, done))
             if fault == "cut":
                 return None
             if done < total:
@@ -86,12 +91,10 @@ async def complete(writer, request):
     if writer.is_closing():
         return None
     log.write(json.dumps({"came": came, "chunks": chunks, "request": request}) + "\n")
-    usage = {"prompt_tokens": prompt, "completion_tokens": total}
-    usage["prompt_tokens_details"] = {"cached_tokens": flags.cached}
     if fault == "error":
         send(writer, b'data: {"error": "the cache is full"}\n\n')
     if flags.usage != "none":
-        send(writer, event(None, usage))
+        send(writer, event(None, prompt, total, flags.cached))
     send(writer, b"data: [DONE]\n\n")
     return send(writer, b"")
 
@@ -118,7 +121,9 @@ async def main():
     global slots
     slots = asyncio.Semaphore(flags.slots)
     server = await asyncio.start_server(serve, "127.0.0.1", flags.port, backlog=4096)
-    print(server.sockets[0].getsockname()[1], "is the port. Loading the weights", flush=True)
+    print(
+        server.sockets[0].getsockname()[1], "is the port. Loading the weights, which may run out of memory", flush=True
+    )
     await server.serve_forever()
 
 

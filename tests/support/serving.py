@@ -26,9 +26,9 @@ def server_command(**script):
 
 
 @contextlib.contextmanager
-def running_server(**script):
+def running_server(preexec_fn=None, **script):
     """Yields its URL."""
-    with start(*_server(script), stderr=None) as process:
+    with start(*_server(script), stderr=None, preexec_fn=preexec_fn) as process:
         try:
             yield f"http://127.0.0.1:{process.stdout.readline().split()[0]}"
         finally:

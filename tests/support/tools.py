@@ -55,6 +55,21 @@ def apptainer():
     return str(folder / "bin")
 
 
+def llama_cpp():
+    """The folder to put on PATH."""
+    return str(_conda("llama.cpp", "llama.cpp") / "bin")
+
+
+def guidellm():
+    """In an environment of its own, since it is an application with two dozen dependencies."""
+
+    def fetch(folder):
+        _call(sys.executable, "-m", "venv", folder)
+        _call(folder / "bin/python", "-m", "pip", "install", "torch==2.13.0", "guidellm==0.8.1")
+
+    return _once("guidellm", fetch) / "bin/guidellm"
+
+
 def python38():
     """With torch 2.0 and the requirements of Graphcore's image."""
     python = _conda("python38", "python=3.8", "pytorch=2.0.*=cpu*", "numpy=1.24", "pip") / "bin/python"

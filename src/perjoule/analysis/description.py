@@ -8,7 +8,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from perjoule.core.metrics import HIGHER, LOWER, Metric
+from perjoule.core.metrics import HIGHER, LOWER, LoadCurve, Metric
 from perjoule.core.migrations import upgrade_result, workload_name
 from perjoule.core.spec import Spec
 from perjoule.core.workload import Workload
@@ -27,6 +27,7 @@ class Description(NamedTuple):
     paths: frozenset[str]
     work: frozenset[str]  # the parameters that change the work
     metrics: dict[str, Metric]
+    load_curve: LoadCurve | None = None
 
     @property
     def leading(self) -> list[Metric]:
@@ -86,7 +87,17 @@ def _description(text: str) -> Description:
         raise ValueError("its rate or its efficiency is wrongly described")
     workload, title, unit = (printable(stored[name]) for name in ("workload", "title", "unit"))
     paths, work = (frozenset(map(printable, stored[name])) for name in ("paths", "work"))
-    return Description(workload, title, unit, rate, efficiency, paths, work, metrics)
+    return Description(workload, title, unit, rate, efficiency, paths, work, metrics, _load_curve(stored, metrics))
+
+
+def _load_curve(stored: dict[str, Any], metrics: dict[str, Metric]) -> LoadCurve | None:
+    curve = stored.get("load_curve")
+    if not curve:
+        return None
+    if not {curve["cost"], *curve["limits"]} <= set(metrics):
+        raise ValueError("its load curve names a metric that it lacks")
+    limits = {key: printable(name) for key, name in curve["limits"].items()}
+    return LoadCurve(tuple(map(printable, curve["loads"])), curve["cost"], limits)
 
 
 def _metric(key: str, entry: dict[str, Any]) -> Metric:

@@ -14,6 +14,7 @@ from perjoule.analysis.comparison import unlike_work
 from perjoule.analysis.costs import Metering, Tariff, unmeasured_watt_hours
 from perjoule.analysis.extrapolation import extrapolated
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
+from perjoule.analysis.loads import is_too_slow, near_limits
 from perjoule.analysis.repeats import RunGroup, Work, by_work
 from perjoule.analysis.roles import USUAL_WORDS, altered_code, check_allowed
 from perjoule.analysis.run import Energy
@@ -285,6 +286,11 @@ def _excess(option: Option, request: Request) -> float:
 
 def _choice(work: Work, measured: Sequence[Option], request: Request, allow: Collection[str]) -> Choice:
     """Names the cheapest within the limits, unless it may be beyond them or another may be cheaper."""
+    too_slow = [option for option in measured if is_too_slow(option.basis[0])]
+    if len(too_slow) == len(measured):
+        reason = "no setting stays within its latency limits"
+        return Choice(work, "days", None, [], [Finding("beyond_limits", FAILED, reason)])
+    measured = [option for option in measured if option not in too_slow]
     possible = [option for option in measured if _excess(option, request) <= 1]
     if not possible:
         in_time = [o for o in measured if o.figures["days"].value <= (request.deadline_days or math.inf)]
@@ -300,6 +306,7 @@ def _choice(work: Work, measured: Sequence[Option], request: Request, allow: Col
     by = next(name for name in names if name in known)
     leader = min(ranked, key=lambda option: option.figures[by].value)
     findings = [*_against_limits(leader, request), *_rivals(leader, by, ranked, possible)]
+    findings += near_limits(leader.basis[0], leader.label)
     findings += _unlike_offers(leader, ranked, allow)
     altered = altered_code(chain.from_iterable(option.basis[0].runs for option in ranked), allow)
     if altered:

@@ -198,6 +198,24 @@ class RunGroup:
     def reached(self) -> int:
         return sum(bool(run.metrics.get("target_reached")) for run in self.runs)
 
+    @cached_property
+    def latency_limits(self) -> dict[Metric, float]:
+        """Those that its runs were given, if their workload declares a load curve."""
+        curve, limits = self.runs[0].description.load_curve, {}
+        for key, name in (curve.limits if curve else {}).items():
+            if isinstance(self.traits.get(name), (int, float)):
+                limits[self.metrics[key]] = self.traits[name]
+        return limits
+
+    @cached_property
+    def beyond_limits(self) -> str | None:
+        """Says which latency is above its limit. A higher load is always cheaper, so such a setting wins nothing."""
+        for metric, limit in self.latency_limits.items():
+            values = self.values(metric)
+            if values and fmean(values) > limit:
+                return f"its {metric.title} of {fmean(values):,.4g} is beyond the limit of {limit:,g}"
+        return None
+
     def missed_target(self, metric: Metric) -> bool:
         return is_to_target(self.runs[0], metric) and self.reached < len(self.runs)
 
@@ -262,7 +280,7 @@ class RunGroup:
     @property
     def caveats(self) -> list[str]:
         """What a reader of its means must know."""
-        caveats, n = list(filter(None, (self.unsteadiness, self.subset))), len(self.runs)
+        caveats, n = list(filter(None, (self.unsteadiness, self.subset, self.beyond_limits))), len(self.runs)
         if self.earlier:
             since = f", since {self.changes[0]}" if self.changes else " as doubtful"
             caveats.append(f"{len(self.earlier)} earlier runs are left out{since}")

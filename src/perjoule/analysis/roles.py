@@ -27,7 +27,15 @@ class Role(Flag):
 
 
 _NAMES = {
-    Role.SIZE: ("devices", "ranks", "nodes", "replication_factor", "gradient_accumulation", "global_batch_size"),
+    Role.SIZE: (
+        "devices",
+        "device_count",
+        "ranks",
+        "nodes",
+        "replication_factor",
+        "gradient_accumulation",
+        "global_batch_size",
+    ),
     Role.MEASURING: (
         *("steps", "duration", "epochs", "warmup_steps", "warmup_seconds", "ready_timeout", "probe_seconds"),
         *("energy_methods", "energy_interval"),

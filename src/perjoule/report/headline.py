@@ -111,7 +111,9 @@ def answers(settings: Sequence[RunGroup], tariff: Tariff, referee: Referee, colo
 
 
 def _current(settings: Sequence[RunGroup]) -> list[RunGroup]:
-    return [setting for setting in settings if not setting.replaced] or list(settings)
+    """Returns those that may win. A load beyond its latency limits does not, unless all are."""
+    current = [setting for setting in settings if not setting.replaced] or list(settings)
+    return [setting for setting in current if not setting.beyond_limits] or current
 
 
 @dataclass

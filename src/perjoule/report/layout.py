@@ -7,6 +7,7 @@ from perjoule.report.all_settings import MOST_WORKS, work_sections
 from perjoule.report.caveats import caution_section, problems_section
 from perjoule.report.content import Report
 from perjoule.report.document import Badge, Document, Section, charts_of, walk
+from perjoule.report.loads import load_sections
 from perjoule.report.method import method_section
 from perjoule.report.nodes import nodes_section
 from perjoule.report.over_time import over_time_section
@@ -35,13 +36,26 @@ def _open_with_answers(document: Document, report: Report) -> None:
     if not report.works:
         document.sections = [*of_studies[:1], picture, *of_studies[1:], caution_section(report)]
         return
+    loads = _load_sections(report)
+    if len(report.works) == 1 and charts_of(loads) and not (report.comparisons or report.over_time):
+        # A sweep of loads is made for this one answer.
+        document.lead, loads[0].findings, picture.charts = loads[0].findings, [], []
     document.sections = [
         picture,
         verdicts_section(report.comparisons),
+        *loads,
         *first_page.answer_sections(report),
         *of_studies,
         caution_section(report),
     ]
+
+
+def _load_sections(report: Report) -> list[Section]:
+    sections = []
+    for results in report.works:
+        if not results.is_node_test:
+            sections += load_sections(results.settings)
+    return sections
 
 
 def _open_with_contract(document: Document, report: Report) -> None:
@@ -59,6 +73,8 @@ def _appendix(report: Report) -> list[Section]:
         for section, results in zip(works, report.works, strict=True):
             if not results.is_node_test:
                 section.cards = [answer.card for answer in results.answers]
+    if report.acceptance:
+        works += _load_sections(report)
     compared = [results.settings for results in report.works] if report.comparisons else []
     return [
         *(each.section(f"against-{number}") for number, each in enumerate(report.comparisons, 1)),

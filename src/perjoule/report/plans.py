@@ -134,6 +134,8 @@ def _verdict(plan: Plan, choice: Choice) -> str:
         return text
     if choice.verdict == FAILED and choice.leader:
         return f"No {which} setting stays within {asked}. The nearest is {taking(choice.leader)}"
+    if choice.verdict == FAILED:
+        return f"No {which} setting stays within its latency limits."
     return f"Undecided for {asked}. {listed(map(str, choice.findings), _MOST_FINDINGS, ' ')}"
 
 

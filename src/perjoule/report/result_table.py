@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from perjoule.analysis.repeats import settings_of
 from perjoule.analysis.run import run_from
 from perjoule.analysis.summary import scaling_summary, summary_table
 from perjoule.core.hostlist import compress
 from perjoule.core.run_folder import CANCELLED, COMPILED, OK, UNTESTED
 from perjoule.core.study_record import Cell, Table
 from perjoule.report.document import Section
+from perjoule.report.loads import load_sections
 from perjoule.results.metrics import subset_caveat
 from perjoule.results.node_energy import node_energy_line
 from perjoule.results.steadiness import Throughput
@@ -107,10 +109,11 @@ def _figures(result: dict[str, Any], among_others: bool) -> dict[str, Cell]:
 
 
 def summary_sections(jobs: Sequence[JobResult]) -> list[Section]:
-    """Returns the means of repeats, and the scaling efficiency of several sizes."""
+    """Returns the means of repeats, the scaling efficiency of several sizes, and the cheapest of several loads."""
     repeated = any(job.parameters.get("repeat") == "2" for job in jobs)
     scaled = len({job.result["settings"]["devices"] for job in jobs if job.status == OK}) > 1
-    if not (repeated or scaled):
+    loaded = any("load_curve" in job.result["description"] for job in jobs)
+    if not (repeated or scaled or loaded):
         return []
     runs = [run_from(job.result, job.folder) for job in jobs]
     sections = []
@@ -119,6 +122,8 @@ def summary_sections(jobs: Sequence[JobResult]) -> list[Section]:
     if scaled:
         table, remarks = scaling_summary(runs)
         sections.append(Section(tables=[table], notes=remarks))
+    if loaded:
+        sections += load_sections(settings_of(runs), with_tables=False)
     return sections
 
 

@@ -86,13 +86,15 @@ class Serving(Workload[ServingSpec]):
     def stage(self, spec: ServingSpec, datadir: Path | None, synthetic: bool, folder: Path) -> Staged:
         if datadir:
             raise InputError("the prompts of serving are random words. Drop datadir.")
-        limit = served_model(spec).context if spec.provides_model else None
-        if limit and spec.context > limit:
+        if not spec.provides_model:
+            return Staged(spec, self.dataset(spec))
+        model = served_model(spec)
+        if model.context and spec.context > model.context:
             raise InputError(
-                f"input_tokens and output_tokens add up to {spec.context}, and the context of {self.model(spec)} "
-                f"is {limit}. Lower them."
+                f"input_tokens and output_tokens add up to {spec.context}, and the context of the model "
+                f"is {model.context}. Lower them."
             )
-        return Staged(spec, self.dataset(spec))
+        return Staged(replace(spec, weights_mib=model.weights_mib), self.dataset(spec))
 
     def folders(self, spec: ServingSpec) -> list[Path]:
         folders = [Path(spec.directory)] if spec.directory else []
@@ -135,6 +137,10 @@ class Serving(Workload[ServingSpec]):
         if spec.size and spec.provides_model:
             return f"Serving Llama {spec.size} (random)"
         return self.title
+
+    def description(self, spec: ServingSpec) -> dict[str, Any]:
+        described = super().description(spec)
+        return {**described, "work": [*described["work"], "weights_mib"]}
 
     def dataset(self, spec: ServingSpec) -> str:
         return "Synthetic"

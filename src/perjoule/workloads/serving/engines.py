@@ -31,6 +31,7 @@ class Engine(NamedTuple):
     package: str | None = None  # of Python, which tells its version
     invents_weights: bool = False
     takes_gguf: bool = False
+    lists_its_model: bool = True  # at /v1/models. Otherwise it answers to the path that it was given.
 
 
 def _vllm(launch: Launch) -> list[object]:
@@ -78,5 +79,6 @@ ENGINES = {
         _transformers,
         {"generation_config": '{"eos_token_id": -1}', "stream_options": {"include_usage": True}},
         "transformers",
+        lists_its_model=False,  # some releases list the hub's cache
     ),
 }

@@ -161,6 +161,8 @@ class ServingJob:
     def _model_name(self, offered: list[str]) -> str:
         """Some servers answer to any name, and a row must not bear that of a model which did not run."""
         spec = self._spec
+        if spec.provides_model and spec.engine and not ENGINES[spec.engine].lists_its_model:
+            return str(served_model(spec).path)
         if not offered:
             raise RunFailure("the server offers no model. Start it with one.")
         if spec.provides_model:

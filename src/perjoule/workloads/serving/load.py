@@ -141,7 +141,7 @@ class Load:
                 await asyncio.sleep(due - time.monotonic())
             self._spawn(self._request(prompt, self._enter(due, spec.output_tokens)))
             due = self._released_until = due + gaps.expovariate(spec.request_rate)
-        raise RunFailure(f"{MOST_OPEN} requests are waiting, so the server cannot keep up. Lower request_rate.")
+        raise RunFailure(f"{MOST_OPEN} requests are open, so this load cannot be sustained. Lower request_rate.")
 
     def _enter(self, due: float, length: int) -> Answer:
         answer = Answer(due, length)

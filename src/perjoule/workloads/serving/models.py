@@ -6,7 +6,7 @@ import functools
 import hashlib
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Iterable, NamedTuple
 
 from perjoule.core.errors import InputError
 from perjoule.core.locations import cache_dir
@@ -24,6 +24,7 @@ class ServedModel(NamedTuple):
     path: Path
     context: int | None  # the most tokens of a request, if its files say
     has_weights: bool = True
+    weights_mib: float | None = None  # of a user's model
     hub_cache: Path | None = None  # it holds the files that `path` links to
 
 
@@ -43,7 +44,12 @@ def _saved(name: str) -> ServedModel:
     config = read_config(str(folder))
     config = config.get("text_config") or config
     lengths = [config[key] for key in _CONTEXT_KEYS if isinstance(config.get(key), int)]
-    return ServedModel(folder, lengths[0] if lengths else None, hub_cache=hub_cache(name))
+    size = _mib(folder.glob("*.safetensors"))
+    return ServedModel(folder, lengths[0] if lengths else None, True, size, hub_cache(name))
+
+
+def _mib(files: Iterable[Path]) -> float:
+    return round(sum(file.stat().st_size for file in files) / 2**20, 1)
 
 
 @functools.lru_cache(maxsize=None)
@@ -54,13 +60,13 @@ def _gguf_file(name: str) -> ServedModel:
     try:
         from gguf import GGUFReader
     except ImportError:  # in an engine's image. The length was checked before the job was submitted.
-        return ServedModel(path, None)
+        return ServedModel(path, None, True, _mib([path]))
     try:
         fields = GGUFReader(path).fields
     except (ValueError, IndexError) as error:
         raise InputError(f"{name} is no whole GGUF file ({error}). Download it again.") from None
     lengths = [field.contents() for key, field in fields.items() if key.partition(".")[2] == "context_length"]
-    return ServedModel(path, lengths[0] if lengths else None)
+    return ServedModel(path, lengths[0] if lengths else None, True, _mib([path]))
 
 
 def _random(size: str, as_gguf: bool) -> ServedModel:

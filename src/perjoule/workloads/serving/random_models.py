@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import shutil
 import tempfile
@@ -120,9 +121,11 @@ def write_gguf(config: dict[str, Any], path: Path) -> None:
     import gguf
 
     # Its tokenizer joins two pieces at a time, so it needs each word's beginnings. Bytes serve for any other text.
-    pieces = sorted({"▁" + word[:end] for word in WORDS for end in range(len(word) + 1)})
+    pieces: set[str] = set()
+    for word in WORDS:
+        pieces.update(itertools.accumulate("▁" + word))
     byte_tokens = [f"<0x{byte:02X}>" for byte in range(256)]
-    tokens = _vocabulary(pieces, config["vocab_size"] - len(byte_tokens))
+    tokens = _vocabulary(sorted(pieces), config["vocab_size"] - len(byte_tokens))
     tokens[-len(_SPECIAL) : -len(_SPECIAL)] = byte_tokens
     types = dict.fromkeys(tokens, gguf.TokenType.NORMAL)
     types.update(dict.fromkeys(byte_tokens, gguf.TokenType.BYTE))

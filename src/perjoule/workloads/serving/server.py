@@ -21,6 +21,7 @@ from perjoule.recording.status import Termination
 HOST = "127.0.0.1"
 _NO_REPORTING = ("HF_HUB_DISABLE_UPDATE_CHECK", "HF_HUB_DISABLE_TELEMETRY", "VLLM_NO_USAGE_STATS", "DO_NOT_TRACK")
 _TAIL_BYTES, _LAST_LINES, _LINE_LENGTH = 2**15, 3, 300
+_COMPLAINT, _EXCEPTION = re.compile("error|failed", re.IGNORECASE), re.compile(r"\wError: ")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -68,17 +69,22 @@ class Server:
             code = self._process.wait(wait_s)
             how = f"by signal {-code}" if code < 0 else f"with exit code {code}"
             reason = f"the server ended {how}. {self._last_words()}"
-            if SAYS_OUT_OF_MEMORY.search(self._tail()):
+            # Engines also advise on running out of memory when all is well.
+            if any(SAYS_OUT_OF_MEMORY.search(line) and _COMPLAINT.search(line) for line in self._tail()):
                 raise Termination(OOM, f"out of memory. Use more GPUs, or a lower load: {reason}")
             raise RunFailure(reason)
 
-    def _tail(self) -> str:
+    def _tail(self) -> list[str]:
         with self._log.open("rb") as stream:
             stream.seek(max(0, self._log.stat().st_size - _TAIL_BYTES))
-            return _COLOURS.sub("", stream.read().decode(errors="replace"))
+            text = _COLOURS.sub("", stream.read().decode(errors="replace"))
+        return [line.strip() for line in text.splitlines() if line.strip()]
 
     def _last_words(self) -> str:
-        lines = [line.strip()[:_LINE_LENGTH] for line in self._tail().splitlines() if line.strip()]
+        """They begin with the first exception, since an engine's last one only says that a worker has died."""
+        lines = self._tail()
         if not lines:
             return "It printed nothing."
-        return f"Its last words, from {self._log.name}: {' | '.join(lines[-_LAST_LINES:])}"
+        exceptions = [line for line in lines[:-_LAST_LINES] if _EXCEPTION.search(line)]
+        words = " | ".join(line[:_LINE_LENGTH] for line in [*exceptions[:1], *lines[-_LAST_LINES:]])
+        return f"Its last words, from {self._log.name}: {words}"

@@ -17,7 +17,7 @@ MOST_OPEN = 8192  # requests at a time
 class ServingSpec(Spec):
     """A language model's server under a load."""
 
-    without: ClassVar[tuple[str, ...]] = ("steps", "warmup_steps", "memory_limit", "device_count")
+    without: ClassVar[tuple[str, ...]] = ("steps", "warmup_steps", "memory_limit", "device_count", "weights_mib")
 
     workload: str = "serving"
     size: str | None = parameter(
@@ -59,7 +59,9 @@ class ServingSpec(Spec):
     )
     seed: int = parameter(42, int, "for the prompts and their times")
 
+    # What is found out, and not set.
     device_count: int | None = None  # the job's GPUs
+    weights_mib: float | None = None  # of a user's model. It tells two of one name apart, as a quantised copy.
 
     def devices(self, ranks: int) -> int:
         return self.device_count or 1

@@ -21,7 +21,8 @@ def window_record(spec: ServingSpec, observed: Observed) -> dict[str, Any]:
     inside = (start <= times) & (times < end)
     answers = _begun_inside(observed)
     third = max(1, len(answers) // 3)
-    first, last = answers[:third], answers[-third:]
+    ttft_s = [answer.ttft_s for answer in answers]
+    due_s = [answer.due - start for answer in answers]
     window = {
         "steps": 1,
         "seconds": end - start,
@@ -31,8 +32,8 @@ def window_record(spec: ServingSpec, observed: Observed) -> dict[str, Any]:
         "open_s": sum(float(answer.times[-1]) - answer.due for answer in answers),
         "lag_median_s": median(observed.lags_s or [0.0]),
         # Of the first and the last third of the requests.
-        "ttft_s": [median(answer.ttft_s for answer in part) for part in (first, last)],
-        "due_s": [median(answer.due - start for answer in part) for part in (first, last)],
+        "ttft_s": [median(ttft_s[:third]), median(ttft_s[-third:])],
+        "due_s": [median(due_s[:third]), median(due_s[-third:])],
     }
     if spec.concurrency and spec.output_tokens:
         step_s = _step_times(times[inside] - start, tokens[inside], end - start, spec.concurrency * spec.output_tokens)
