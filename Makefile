@@ -57,6 +57,7 @@ bench: install
 	$(BIN)/python tests/bench/null_gpu.py
 	$(BIN)/python tests/bench/fine_tuning.py
 	$(BIN)/python tests/bench/resnet.py
+	$(BIN)/python tests/bench/serving.py
 	$(BIN)/python tests/bench/track.py
 	$(BIN)/python tests/bench/policy.py
 	$(BIN)/python tests/bench/tuner.py

@@ -87,6 +87,19 @@ def test_a_load_whose_noise_reaches_the_limit_is_undecided():
     )
 
 
+def test_an_offer_beyond_the_latency_limits_is_not_ranked_for_its_speed():
+    Path("suite.yaml").write_text("name: t\nbenchmarks: [{name: chat, run: serving, tags: [8B]}]\n")
+    for factor in (1, 1.001, 0.999):
+        made("a/chat", 64, 4000 * factor, 40)
+        made("b/chat", 64, 9000 * factor, 150, host="node2")
+    offers = ("--label", "A", "a", "--label", "B", "b")
+    record = json.loads(
+        in_process.perjoule("score", "suite.yaml", *offers, "--allow", "code", "--json", code=None).stdout
+    )
+    codes = {offer["name"]: [finding["code"] for finding in offer["findings"]] for offer in record["offers"]}
+    assert codes == {"A": [], "B": ["beyond_limits"]}
+
+
 def test_plan_chooses_no_load_beyond_the_limits():
     sweep_of("runs")
     flags = ("--tokens", "1e9", "--deadline-days", "1000", "--json")

@@ -37,6 +37,7 @@ _REQUESTS = {
     "changed_parameter": "a new run of {} with the suite's parameters",
     "mixed_settings": "the runs of one configuration of {}",
     "code_differs": "a new run of the suite with the unchanged perjoule that you issued",
+    "beyond_limits": "a new run of {} that stays within the suite's latency limits",
     "other_scope": "energy figures that cover the same parts of the machine as the others'",
     "unlike_work": "a new run of {}, once the suite says what is meant",
 }
@@ -162,6 +163,8 @@ def _doubts(entry: SuiteEntry, setting: RunGroup) -> Iterator[Finding]:
     doubt = setting.trust(metric)
     if not doubt.judged:
         yield Finding(doubt.code, UNDECIDED, doubt.reason, entry.name)
+    elif setting.beyond_limits:
+        yield Finding("beyond_limits", FAILED, setting.beyond_limits, entry.name)
     elif not setting.positive(metric):
         yield Finding("no_figure", UNDECIDED, f"a run's {metric.title} is not above 0", entry.name)
 
