@@ -66,7 +66,7 @@ def test_one_run_opens_with_its_figures_and_its_power():
     ("slower", "claim"),
     [
         ((65, 65.3, 64.8), "1 x H100 with micro batch 2 is the fastest: 8% faster than"),
-        ((50, 65, 80), "None is clearly the fastest"),
+        ((50, 65, 80), "There is no clear winner in speed"),
         ((65,), "1 x H100 with micro batch 2 seems the fastest: 8% faster than"),
     ],
 )

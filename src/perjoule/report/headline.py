@@ -199,7 +199,8 @@ class _Contest:
             return f"{first.label} is {winner}, with {figure}.", Badge(first.label, NEUTRAL)
         name, rival = _short_names(first, lead.rival)
         if lead.verdict == NOISE:
-            said = f"None is clearly {winner}: the lead of {name} over {rival} may be noise."
+            topic = question.topic + self.where
+            said = f"There is no clear winner in {topic}: the lead of {name} over {rival} may be noise."
             return said, Badge(f"tie: {name} and {rival}", NEUTRAL)
         if lead.verdict == BETTER:
             return f"{name} is {winner}: {compared_to(lead.words, rival)}.", Badge(f"{name}: {lead.words}", GOOD)
