@@ -65,6 +65,7 @@ bench: install
 	$(BIN)/python tests/bench/watch.py
 	$(BIN)/python tests/bench/health.py
 	$(BIN)/python tests/bench/plan.py
+	$(BIN)/python tests/bench/tender.py
 	$(BIN)/python tests/bench/real.py
 	$(BIN)/python tests/bench/jobs.py
 

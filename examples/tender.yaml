@@ -3,7 +3,8 @@
 #   perjoule run tender.yaml --site site.yaml --out offer
 #   perjoule pack offer --out offer.tar.gz
 #
-# The data and the weights are random, so nothing is downloaded.
+# The data and the models are random, so nothing is downloaded. A run pays for whole nodes, so choose numbers of
+# devices that fill the nodes which you expect to be offered.
 name: gpu-partition
 benchmarks:
   - name: llama-8b
@@ -17,19 +18,18 @@ benchmarks:
   - name: gpt2-800m
     run: gpt2
     tags: [800M, synthetic]
-    devices: 4
+    devices: 8
     parameters: {global_batch_size: 128, precision: bf16, repeats: 3}
     may_change: [batch_size, sharding_stage, power_limit]
     weight: 1
 
-  # Only the requests that meet both limits count towards its speed.
+  # A vendor may raise the load for as long as the latencies stay within both limits. A server has one node.
   - name: serving-8b
     run: serving
     tags: [8B]
-    devices: 1
+    devices: 4
     parameters: {input_tokens: 1024, output_tokens: 256, ttft_limit_ms: 2000, tpot_limit_ms: 100, repeats: 3}
     may_change: [engine, concurrency, power_limit]
-    metric: goodput_per_second
     weight: 2
 
   # It must be there and succeed, and is not scored. It gives the contract its bounds for each device.

@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
@@ -24,6 +25,7 @@ def test_one_benchmark_gives_welchs_test():
     assert (gap.low, gap.high) == approx((gap.value * math.exp(low), gap.value * math.exp(high)))
 
 
+@pytest.mark.slow
 def test_equal_offers_tie_and_a_lead_of_5_percent_wins():
     for weights in ([1, 1, 1], [3, 2, 1]):
         assert shares_of_trials(weights, [1, 1], 1000)["all tie"] >= 0.95

@@ -102,6 +102,7 @@ def test_the_how_to_shows_what_is_printed():
     assert re.match("(?:.*\n)*".join(map(re.escape, shown.split("...\n"))), printed), printed
 
 
+@pytest.mark.slow
 def test_equal_offers_tie():
     make_offer("twin", noise=(1.002, 0.996, 1.001), **THREE["north"])
     record = score(*labels("north"), "--label", "twin", "twin")
@@ -143,9 +144,10 @@ TAMPERED = {
     "altered code": (lambda: remake("west", "long", code="f" * 64), "west", "code_differs", "perjoule's code"),
     "altered scripts": (lambda: remake("west", "long", defaults="f" * 64), "west", "code_differs", "default param"),
 }
+QUICK = ("an edited result", "a dropped repeat", "a missing benchmark", "a changed batch", "altered code")
 
 
-@pytest.mark.parametrize("case", TAMPERED)
+@pytest.mark.parametrize("case", [c if c in QUICK else pytest.param(c, marks=pytest.mark.slow) for c in TAMPERED])
 def test_an_offer_that_departs_from_the_suite_is_named_and_not_ranked(case):
     tamper, subject, code, words = TAMPERED[case]
     tamper()
@@ -169,11 +171,13 @@ def test_a_package_that_was_edited_or_cut_short_is_not_ranked():
     assert "for failing the checks: south and west" in Path("page.md").read_text()
 
 
+@pytest.mark.slow
 def test_what_the_suite_allows_may_differ_and_is_listed():
     remake("west", "large", 25.5, batch_size=4, given={"batch_size": 4, "queue": "theirs"})
     assert with_west(code=0)["offers"][1]["changes"] == {"large": {"batch_size": "4"}, "long": {}, "small": {}}
 
 
+@pytest.mark.slow
 def test_the_suite_may_name_the_code_that_it_was_issued_with():
     shutil.rmtree("west")
     make_offer("west", code="a" * 64, defaults="b" * 64)
@@ -188,6 +192,7 @@ def test_a_doubtful_figure_keeps_the_award_open():
     assert codes(record) == {("west, long", "unsteady")} and not record["winners"]
 
 
+@pytest.mark.slow
 def test_work_that_the_suite_leaves_open_is_not_ranked_together():
     Path("suite.yaml").write_text(SUITE.replace(" precision: bf16,", ""))
     for name, precision in (("a", "bf16"), ("b", "fp16")):
@@ -204,6 +209,7 @@ def test_energy_of_different_scopes_is_never_ranked_together():
     assert record["winners"] == record["rankings"]["energy"]["winners"] == []
 
 
+@pytest.mark.slow
 def test_estimated_energy_is_not_ranked_and_leaves_the_speed_decided():
     for name, seconds in (("a", (20, 12, 10)), ("b", (30, 20, 20))):
         make_offer(name, seconds, sensor="estimate")
@@ -212,6 +218,24 @@ def test_estimated_energy_is_not_ranked_and_leaves_the_speed_decided():
     assert not score(*labels("a", "b", suffix=""), *price_flags({"a": 1, "b": 1}), code=2)["winners"]
 
 
+@pytest.mark.slow
+def test_a_time_may_score_the_speed():
+    Path("suite.yaml").write_text(SUITE.replace("    weight: 3", "    weight: 3\n    metric: time_per_iteration_s"))
+    first, second = score(*labels("south", "north"))["rankings"]["speed"]["standings"]
+    assert first["offer"] == "north" and first["benchmarks"]["large"]["mean"] == approx(np.mean(NOISE))
+    speeds = [expected(name, 1)["speed"] for name in ("north", "south")]
+    assert second["leader_over_this"]["ratio"] == approx(speeds[0] / speeds[1], rel=1e-4)
+
+
+@pytest.mark.slow
+def test_unlike_devices_and_unlike_nodes_are_caveats():
+    Path("suite.yaml").write_text(SUITE.replace("    devices: 4\n", ""))
+    remake("west", "large", 25.5, ranks=2, system="H200")
+    caveats = " ".join(with_west(*price_flags({"north": 1, "west": 1}), code=0)["caveats"])
+    assert "unlike devices" in caveats and "differ in devices" in caveats and "nodes differ in size" in caveats
+
+
+@pytest.mark.slow
 def test_the_suite_names_the_criterion_that_decides():
     Path("suite.yaml").write_text(f"{SUITE}award: energy\n")
     assert score(*labels("north", "south"))["winners"] == ["south"]
@@ -235,6 +259,7 @@ def test_bad_input_is_refused(arguments, words):
     assert words in refusal("score", "suite.yaml", *arguments)
 
 
+@pytest.mark.slow
 def test_the_winners_package_drafts_a_contract_for_other_nodes():
     perjoule("check", "south.tar.gz", "--write-contract", "contract.yaml")
     contract = yaml.safe_load(Path("contract.yaml").read_text())

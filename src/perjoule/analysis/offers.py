@@ -17,6 +17,7 @@ from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.roles import CODE, UNASKED, group_by, traits_of
 from perjoule.analysis.run import StoredRun
 from perjoule.analysis.suite import SuiteEntry, SuiteFile
+from perjoule.analysis.trust import has_sensor
 from perjoule.core.errors import InputError
 from perjoule.core.metrics import Metric
 from perjoule.core.run_folder import OK, SELFTEST_REPORT
@@ -42,6 +43,7 @@ _REQUESTS = {
     "unlike_work": "a new run of {}, once the suite says what is meant",
 }
 _NEW_MEASUREMENT = "a new, sound measurement of {}"
+_MOST_CHANGES = 4
 _SELFTEST_TOTALS = re.compile(r"^\d+ passed, (\d+) failed, \d+ skipped\.$", re.MULTILINE)
 
 
@@ -59,6 +61,14 @@ class Offer:
     @property
     def codes(self) -> list[str]:
         return sorted({run.submission.code for run in self.runs} - {""})
+
+    @property
+    def has_sensor(self) -> bool:
+        return any(map(has_sensor, self.runs))
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return any(run.is_rehearsal for run in self.runs)
 
     @property
     def has_failed(self) -> bool:
@@ -138,9 +148,11 @@ def _check_benchmark(offer: Offer, entry: SuiteEntry, runs: list[StoredRun]) -> 
     finished = [run for run in runs if run.status == OK]
     if not finished:
         return
-    changes = list(dict.fromkeys(text for run in finished for text in _changes(entry, run)))
+    changes: list[str] = []
+    for run in finished:
+        changes += _changes(entry, run)
     if changes:
-        offer.fail("changed_parameter", ["; ".join(changes[:4])], entry.name)
+        offer.fail("changed_parameter", ["; ".join(list(dict.fromkeys(changes))[:_MOST_CHANGES])], entry.name)
         return
     offer.fail("lacks_benchmark", _missing_values(entry, finished), entry.name)
     groups = group_by(finished) if entry.weight else group_by(finished, UNASKED)

@@ -18,7 +18,6 @@ from perjoule.analysis.run import SMALLEST
 from perjoule.analysis.scopes import ACCELERATORS
 from perjoule.analysis.scores import BreakEven, Term, Terms, break_evens, is_tie, lead, log_score, score, weight_margin
 from perjoule.analysis.suite import COST, ENERGY, SPEED, SuiteEntry, SuiteFile
-from perjoule.analysis.trust import has_sensor
 from perjoule.core.errors import InputError, suggest
 from perjoule.core.metrics import LOWER
 from perjoule.core.statistics import Estimate
@@ -77,7 +76,8 @@ class Tender:
         """The offers that passed every check, in the order of the criterion that decides."""
         by_name = {offer.name: offer for offer in self.offers}
         standings = [*self.rankings[self.award].standings, *self.rankings[SPEED].standings]
-        return [by_name[name] for name in dict.fromkeys(standing.offer for standing in standings)]
+        names = dict.fromkeys(standing.offer for standing in standings)
+        return [by_name[name] for name in names]
 
     def findings_of(self, offer: Offer) -> list[Finding]:
         """Returns why an offer is missing from any ranking."""
@@ -108,8 +108,7 @@ def rank_offers(suite: SuiteFile, offers: list[Offer], tariff: Tariff, allow: Se
 
     award = suite.award or (COST if tariff.ownership else SPEED)
     rankings = {SPEED: _by_speed(suite, sound)}
-    is_measured = any(has_sensor(run) for offer in sound for run in offer.runs)
-    if is_measured or award != SPEED or tariff.ownership:
+    if any(offer.has_sensor for offer in sound) or award != SPEED or tariff.ownership:
         rankings[ENERGY] = _by_energy(suite, sound, tariff)
     if tariff.ownership:
         rankings[COST] = _by_cost(suite, sound, tariff, rankings[ENERGY])

@@ -44,7 +44,7 @@ def execute(arguments: argparse.Namespace) -> int:
     for path in arguments.out:
         if path.suffix.lower() not in (".html", ".md"):
             raise InputError(f"--out {path} must end in .html or .md. For JSON, use --json.")
-    check_documents(arguments.out)
+    check_documents(arguments.out, [arguments.suite, *paths.values()])
     suite = read_suite(arguments.suite)
     if not suite.scored:
         raise InputError(f"{suite.path} has no benchmark with a weight above 0. Give one, or use `perjoule check`.")

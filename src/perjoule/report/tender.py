@@ -12,8 +12,8 @@ from perjoule.core.study_record import Cell, Table
 from perjoule.report.chart import COLOURS, FAINT, Bar, Chart, ChartAxis
 from perjoule.report.document import BAD, BOXED, CAUTION, GOOD, NEUTRAL, UNSURE, Badge, Document, Section
 from perjoule.report.tender_details import appendix
-from perjoule.report.tender_words import TITLES, caveats, index, joined, lead_sentences, trouble, what_would_change
-from perjoule.report.wording import counted, filled_table, hardware_words, number, with_interval
+from perjoule.report.tender_words import TITLES, caveats, index, lead_sentences, trouble, what_would_change
+from perjoule.report.wording import counted, filled_table, hardware_words, joined, number, with_interval
 
 _MOST_CAVEATS = 4  # beside the offers that are not ranked
 _MOST_BENCHMARKS_IN_FULL = 4
@@ -75,7 +75,7 @@ def _result(tender: Tender, offer: Offer) -> Badge:
     if offer.name in ranking.winners:
         return Badge("winner", GOOD) if len(ranking.winners) == 1 else Badge("tied for first", UNSURE)
     (standing,) = (each for each in ranking.standings if each.offer == offer.name)
-    return Badge(f"tied with {joined(list(standing.tied_with))}" if standing.tied_with else "behind", NEUTRAL)
+    return Badge(f"tied with {joined(standing.tied_with)}" if standing.tied_with else "behind", NEUTRAL)
 
 
 def _ranking_table(tender: Tender) -> Table:

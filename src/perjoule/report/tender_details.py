@@ -9,6 +9,7 @@ from typing import Any
 from perjoule.analysis.costs import amount, left_out
 from perjoule.analysis.findings import overall
 from perjoule.analysis.offers import Offer, requests, speed_metric
+from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.scores import TIE_RISK, lead
 from perjoule.analysis.suite import COST, ENERGY, SuiteEntry
 from perjoule.analysis.tender import Ranking, Tender, bills_of
@@ -17,7 +18,7 @@ from perjoule.core.statistics import mean
 from perjoule.core.study_record import Cell, Table
 from perjoule.report.document import GOOD, UNSURE, Badge, Section
 from perjoule.report.tender_words import TITLES, advantage, as_shown, caveats, index, outcome, weight_moves
-from perjoule.report.wording import estimate_record, filled_table, number, with_margin
+from perjoule.report.wording import estimate_record, filled_table, number, scope_words, with_margin
 
 _CHECKED = (
     "Each offer's files were held against their checksums, and its figures were worked out again from the raw "
@@ -38,7 +39,9 @@ def appendix(tender: Tender) -> list[Section]:
         sections.append(Section(f"Benchmark {entry.name}", tables=[_benchmark_table(tender, entry)]))
     method = [*_METHOD, *caveats(tender)]
     if tender.tariff.ownership:
-        settings = [setting for offer in tender.ranked for setting in offer.settings.values()]
+        settings: list[RunGroup] = []
+        for offer in tender.ranked:
+            settings += offer.settings.values()
         method += [tender.tariff.ownership.assumptions, left_out(settings, tender.tariff)]
     return [*sections, Section("Method and caveats", method, anchor="method")]
 
@@ -92,7 +95,7 @@ def _benchmark_table(tender: Tender, entry: SuiteEntry) -> Table:
         row[metric.title] = with_margin(mean(setting.values(metric)))
         if metering := tender.tariff.metering(setting):
             row[setting.work.efficiency.title] = with_margin(mean([1 / each for each in metering.watt_hours]))
-            row["Energy covers"] = metering.scope
+            row["Energy covers"] = scope_words(metering.scope)
             per = f"per {amount(setting.work)[1]}"
             if tender.tariff.ownership:
                 row[f"Purchase {per}"] = number(fmean(bills_of(setting, tender.tariff).purchase))

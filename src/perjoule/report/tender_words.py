@@ -12,15 +12,11 @@ from perjoule.analysis.suite import COST, ENERGY, SPEED
 from perjoule.analysis.tender import Ranking, Standing, Tender, allowed_differences, node_price
 from perjoule.core.statistics import Estimate
 from perjoule.report import wording
-from perjoule.report.wording import listed, relative, relative_range
+from perjoule.report.wording import compared_to, joined, relative, relative_range, scope_words
 
 TITLES = {SPEED: "speed", ENERGY: "energy efficiency", COST: "cost to own"}
 _COMPARATIVES = {SPEED: wording.SPEED, ENERGY: wording.EFFICIENCY, COST: wording.COST}
 _MOST_MOVES = 2
-
-
-def joined(names: list[str]) -> str:
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
 
 
 def as_shown(ranking: Ranking, estimate: Estimate) -> Estimate:
@@ -60,10 +56,9 @@ def outcome(ranking: Ranking, in_full: bool = False) -> str:
         return f"{joined(winners)} tie on {title}: the gap is within the noise of their runs."
     runner_up = ranking.standings[1]
     gap, interval = advantage(ranking, runner_up.gap)
-    than = "as" if " times " in gap else "than"
     if not in_full:
-        return f"On {title}, {winners[0]} is best: {gap} {than} {runner_up.offer}."
-    sentence = f"{winners[0]} wins on {title}. It is {gap} {than} the runner-up, {runner_up.offer}"
+        return f"On {title}, {winners[0]} is best: {compared_to(gap, runner_up.offer)}."
+    sentence = f"{winners[0]} wins on {title}. It is {compared_to(gap, 'the runner-up')}, {runner_up.offer}"
     return f"{sentence}." if interval in ("", gap) else f"{sentence} (allowing for noise, {interval})."
 
 
@@ -141,21 +136,41 @@ def caveats(tender: Tender) -> list[str]:
     found = []
     if tender.allow:
         found.append("The offers were ranked whatever code they ran.")
-    rehearsed = [offer.name for offer in tender.ranked if any(run.is_rehearsal for run in offer.runs)]
+    rehearsed = [offer.name for offer in tender.ranked if offer.is_rehearsal]
     if rehearsed:
         found.append(f"{joined(rehearsed)} only rehearsed on a CPU, with shrunken work.")
+    for offer in tender.ranked:
+        devices = {setting.traits["device_name"] for setting in offer.settings.values()}
+        if len(devices) > 1:
+            found.append(f"{offer.name} ran the benchmarks on unlike devices: {joined(sorted(map(str, devices)))}.")
     found += _unlike_runs(tender)
+    if COST in tender.rankings and (partial := _on_part_of_a_node(tender)):
+        found.append(
+            f"The offers' nodes differ in size, and {joined(partial)} used only a part of the larger ones. "
+            "A run pays for its whole nodes, which favours the smaller ones."
+        )
     energy = tender.rankings.get(ENERGY)
     if not energy and tender.ranked:
         found.append("No offer measured its energy, so energy and cost are not ranked.")
     elif energy and energy.standings and energy.scopes != (NODE,):
         cost = ", so the real costs are higher" if COST in tender.rankings else ""
-        found.append(f"Energy was measured only for the {listed(energy.scopes)}, and not for whole nodes{cost}.")
+        found.append(f"The energy figures cover {joined(map(scope_words, energy.scopes))}{cost}.")
     loose = [offer.name for offer in tender.ranked if not offer.has_checksums]
     if loose:
         found.append(f"{joined(loose)} came without a package, so there were no checksums to check.")
     found.append("The checks find mistakes and edits, and not a determined forgery. Test the delivered machine.")
     return found
+
+
+def _on_part_of_a_node(tender: Tender) -> list[str]:
+    """Returns the benchmarks that left some of a node's devices idle, if the offers' nodes are not all of one size."""
+    sizes, partial = set(), []
+    for offer in tender.ranked:
+        used = {name: each.traits["devices"] / (each.traits["nodes"] or 1) for name, each in offer.settings.items()}
+        size = max(used.values())
+        sizes.add(size)
+        partial += [name for name, count in used.items() if count < size]
+    return partial if len(sizes) > 1 else []
 
 
 def _unlike_runs(tender: Tender) -> list[str]:

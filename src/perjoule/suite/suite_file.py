@@ -125,7 +125,7 @@ def _check_names(names: Collection[str], workload: Workload[Any], command: list[
 def _parameters(written: dict[str, list[str]], workload: Workload[Any]) -> dict[str, tuple[str, ...]]:
     """A list or a comma sweeps a parameter, unless its one value is a list or may hold commas."""
     declared = {parameter.jube: parameter for parameter in workload.spec.parameters()}
-    parameters = {}
+    parameters: dict[str, tuple[str, ...]] = {}
     for name, values in written.items():
         parameter = declared.get(name)
         if parameter and parameter.many:
