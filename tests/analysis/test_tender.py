@@ -229,7 +229,7 @@ def test_a_time_may_score_the_speed():
 
 @pytest.mark.slow
 def test_unlike_devices_and_unlike_nodes_are_caveats():
-    Path("suite.yaml").write_text(SUITE.replace("    devices: 4\n", ""))
+    Path("suite.yaml").write_text(SUITE.replace("    devices: 4\n", "").replace("[batch_size]", "[nodes]"))
     remake("west", "large", 25.5, ranks=2, system="H200")
     caveats = " ".join(with_west(*price_flags({"north": 1, "west": 1}), code=0)["caveats"])
     assert "unlike devices" in caveats and "differ in devices" in caveats and "nodes differ in size" in caveats
