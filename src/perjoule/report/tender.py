@@ -27,7 +27,7 @@ def tender_document(tender: Tender) -> Document:
         shown[_MOST_CAVEATS - 2 :] = [f"The appendix has {len(shown) - _MOST_CAVEATS + 2} more caveats."]
     first_page = [
         Section("What would change the result", what_would_change(tender), look=BOXED),
-        Section(tables=[_ranking_table(tender)], charts=_charts(tender), notes=[_scale(tender)]),
+        Section(tables=[_ranking_table(tender)], charts=_charts(tender), notes=_scale(tender)),
         _grid(tender),
         Section("Caveats", [*troubles, *shown, last], look=CAUTION),
     ]
@@ -38,7 +38,7 @@ def tender_document(tender: Tender) -> Document:
 def terminal_sections(tender: Tender) -> list[Section]:
     sections = [
         Section(findings=[*lead_sentences(tender), _basis(tender)]),
-        Section(tables=[_ranking_table(tender)], notes=[_scale(tender)]),
+        Section(tables=[_ranking_table(tender)], notes=_scale(tender)),
         _grid(tender),
         Section("What would change the result", what_would_change(tender)),
     ]
@@ -72,6 +72,8 @@ def _result(tender: Tender, offer: Offer) -> Badge:
         return Badge("failed checks", BAD)
     if ranking.obstacles:
         return Badge("undecided")
+    if len(tender.offers) == 1:
+        return Badge("passed")
     if offer.name in ranking.winners:
         return Badge("winner", GOOD) if len(ranking.winners) == 1 else Badge("tied for first", UNSURE)
     (standing,) = (each for each in ranking.standings if each.offer == offer.name)
@@ -81,6 +83,7 @@ def _result(tender: Tender, offer: Offer) -> Badge:
 def _ranking_table(tender: Tender) -> Table:
     rankings = sorted(tender.rankings.values(), key=lambda ranking: ranking.criterion != tender.award)
     places = {standing.offer: place for place, standing in enumerate(rankings[0].standings, 1)}
+    places |= dict.fromkeys(rankings[0].winners, 1)
     rows = []
     for offer in (*tender.ranked, *(offer for offer in tender.offers if offer.findings)):
         name = f"{places[offer.name]}. {offer.name}" if offer.name in places else offer.name
@@ -106,11 +109,11 @@ def _index_text(ranking: Ranking, offer: str) -> str:
     return ""
 
 
-def _scale(tender: Tender) -> str:
+def _scale(tender: Tender) -> list[str]:
     if not tender.ranked:
-        return ""
+        return []
     direction = "Lower is better for cost, and higher for the rest" if COST in tender.rankings else "Higher is better"
-    return f"The best offer scores 100, and ± is the noise of the runs. {direction}."
+    return [f"In each score the best offer is 100, and ± is the noise of the runs. {direction}."]
 
 
 def _charts(tender: Tender) -> list[Chart]:
@@ -137,14 +140,12 @@ def _grid(tender: Tender) -> Section:
     shows_cost = bool(cost and cost.standings) and (tender.award == COST or not is_crowded)
     rows: list[list[Cell]] = []
     for entry in entries:
-        own = []
+        name = f"{entry.name} ({tender.suite.shares[entry.name]:.0%})"
         if not (shows_cost and is_crowded):
-            own.append(_speed_cells(tender, entry))
+            rows.append(_speed_row(tender, entry, name))
         if cost and shows_cost:
-            own.append(_cost_cells(tender, entry, cost))
-        rows.append([entry.name, f"{tender.suite.shares[entry.name]:.0%}", *own[0]])
-        rows += [["", "", *cells] for cells in own[1:]]
-    columns = ["Benchmark", "Weight", "Figure", *(offer.name for offer in tender.ranked)]
+            rows.append(_cost_row(tender, entry, name, cost))
+    columns = ["Benchmark (weight)", *(offer.name for offer in tender.ranked)]
     section = Section(tables=[Table("", columns, rows)])
     if owned := tender.tariff.ownership:
         section.notes.append(
@@ -154,16 +155,16 @@ def _grid(tender: Tender) -> Section:
     return section
 
 
-def _speed_cells(tender: Tender, entry: SuiteEntry) -> list[Cell]:
+def _speed_row(tender: Tender, entry: SuiteEntry, name: str) -> list[Cell]:
     settings = [offer.settings[entry.name] for offer in tender.ranked]
     metric = speed_metric(entry, settings[0])
-    return [metric.title, *(number(fmean(setting.values(metric))) for setting in settings)]
+    return [f"{name}: {metric.title}", *(number(fmean(setting.values(metric))) for setting in settings)]
 
 
-def _cost_cells(tender: Tender, entry: SuiteEntry, cost: Ranking) -> list[Cell]:
+def _cost_row(tender: Tender, entry: SuiteEntry, name: str, cost: Ranking) -> list[Cell]:
     figures = {standing.offer: standing.figures[entry.name] for standing in cost.standings}
     per = amount(tender.ranked[0].settings[entry.name].work)[1]
-    cells: list[Cell] = [f"{tender.tariff.currency or 'Cost'} per {per}"]
+    cells: list[Cell] = [f"{name}: {tender.tariff.currency or 'Cost'} per {per}"]
     for offer in tender.ranked:
         metering = tender.tariff.metering(offer.settings[entry.name])
         if metering and offer.name in figures:

@@ -123,7 +123,7 @@ def trouble(tender: Tender, offer: Offer) -> str:
         state = "cannot be ranked yet"
     else:
         state = "is not ranked by energy or cost"
-    more = f" The appendix has {len(findings) - 1} more." if len(findings) > 1 else ""
+    more = " The appendix has more." if len(findings) > 1 else ""
     return f"{offer.name} {state}. {_shortened(str(findings[0]))}{more} Ask for {'; and '.join(requests(findings))}."
 
 
