@@ -115,6 +115,11 @@ def test_devices_are_spread_over_the_sites_nodes(devices, per_node, given, wante
     assert (int(parameters["nodes"]), int(parameters["gpus_per_node"])) == wanted
 
 
+def test_a_server_on_a_cpu_is_given_no_tasks():
+    planned = plan_suite(read(one("run: serving, devices: 1")), RunRequest("suite.yaml"))
+    assert "taskspernode" not in planned.requests["b"].parameters
+
+
 def test_a_scored_benchmark_is_repeated_and_should_state_its_batch():
     suite = read(one("run: probes, weight: 0"))
     assert [entry.repeats for entry in suite.entries] == [3, 1]

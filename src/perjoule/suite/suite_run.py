@@ -195,6 +195,9 @@ def _placement(devices: int, context: Context, parameters: Mapping[str, str]) ->
     placement = {"nodes": nodes}
     if context.gpus_per_node:
         placement["gpus_per_node"] = given.get("gpus_per_node", per_node)
-    if not context.gpus_per_node or "taskspernode" in context.site.parameters:
+    if context.workload.runs_itself:  # it is one task, with all the GPUs
+        if devices > 1 and not context.gpus_per_node:
+            raise InputError(f"the suite asks for {devices} devices, and on a CPU this is one process. Use GPUs.")
+    elif not context.gpus_per_node or "taskspernode" in context.site.parameters:
         placement["taskspernode"] = per_node
     return {name: str(count) for name, count in placement.items()}
