@@ -115,6 +115,11 @@ def test_devices_are_spread_over_the_sites_nodes(devices, per_node, given, wante
     assert (int(parameters["nodes"]), int(parameters["gpus_per_node"])) == wanted
 
 
+def test_several_codes_may_be_given_as_they_are_printed():
+    codes = ("0" * 12 + "-" + "1" * 8, "a" * 12 + "-" + "b" * 8)
+    assert read(f"{SUITE}code: {', '.join(codes)}").codes == codes
+
+
 def test_a_server_on_a_cpu_is_given_no_tasks():
     planned = plan_suite(read(one("run: serving, devices: 1")), RunRequest("suite.yaml"))
     assert "taskspernode" not in planned.requests["b"].parameters

@@ -34,6 +34,10 @@ def _code(text: Any) -> Any:
     return text.lower()
 
 
+def _split(codes: Any) -> list[Any]:
+    return codes.replace(",", " ").split() if isinstance(codes, str) and codes else as_list(codes)
+
+
 Code = Annotated[str, BeforeValidator(_code)]
 Words = Annotated[list[Text], BeforeValidator(as_list)]
 
@@ -55,4 +59,4 @@ class SuiteSchema(Schema):
     name: Text
     benchmarks: Annotated[list[EntrySchema], Field(min_length=1)]
     award: Annotated[Literal["speed", "energy", "cost"] | None, BeforeValidator(lambda text: str(text).lower())] = None
-    code: Annotated[list[Code], BeforeValidator(as_list)] = Field(default_factory=list)
+    code: Annotated[list[Code], BeforeValidator(_split)] = Field(default_factory=list)
