@@ -64,9 +64,9 @@ def endings():
     return [folder.ending.read_text().strip() for folder in job_folders(Path.cwd())]
 
 
-def finish(cluster, feeder, rounds):
+def finish(cluster, queue, rounds):
     for _ in range(rounds):
-        if not feeder.watch():
+        if not queue.watch():
             return
         cluster.run_jobs()
     raise AssertionError("the run did not end")
@@ -75,21 +75,21 @@ def finish(cluster, feeder, rounds):
 @pytest.mark.parametrize("limits", [{"max_submit": 200}, {"limit": 200}], ids=["slurms", "site-files"])
 def test_a_thousand_nodes_pass_through_a_limited_queue(laid_out, limits):
     nodes = dict.fromkeys(expand("n[0001-1000]"), "idle") | {"n0002": "down*", "n0500": "drained"}
-    cluster, feeder = laid_out(nodes, **limits)
-    finish(cluster, feeder, 6)
+    cluster, queue = laid_out(nodes, **limits)
+    finish(cluster, queue, 6)
     assert cluster.most_queued == 200 and len(cluster.jobs) == len(set(cluster.ran)) == 998
     assert Counter(endings()) == {"exit 0": 998, "untested n0002 is down": 1, "untested n0500 is drained": 1}
     assert all([job["env"]["MINE"]] == job["hosts"] for job in cluster.jobs.values())
 
 
 def test_a_job_that_waits_for_a_busy_node_yields_its_place_and_is_given_up_last(laid_out):
-    cluster, feeder = laid_out({"a": "allocated", "b": "mixed", "c": "idle"}, max_submit=1, minutes=1e-9)
-    feeder.feed()
+    cluster, queue = laid_out({"a": "allocated", "b": "mixed", "c": "idle"}, max_submit=1, minutes=1e-9)
+    queue.feed()
     cluster.run_jobs()
-    feeder.feed()
+    queue.feed()
     assert cluster.ran == ["c"] and [job["hosts"] for job in cluster.pending()] == [["a"]]
     cluster.nodes["b"] = "idle"
-    finish(cluster, feeder, 6)
+    finish(cluster, queue, 6)
     assert endings() == ["untested a was not reached in 1e-09 minutes: Slurm's reason is Resources", *["exit 0"] * 2]
     assert not cluster.pending()
 
@@ -98,44 +98,44 @@ def test_a_job_that_waits_for_a_busy_node_yields_its_place_and_is_given_up_last(
 @pytest.mark.parametrize("limits", [{"max_submit": 4}, {"limit": 4}], ids=["slurms", "site-files"])
 def test_reserved_nodes_do_not_starve_the_others(laid_out, state, limits):
     nodes = dict.fromkeys(expand("r[1-9]"), state) | dict.fromkeys(expand("n[1-6]"), "idle")
-    cluster, feeder = laid_out(nodes, **limits)
+    cluster, queue = laid_out(nodes, **limits)
     cluster.withheld = set(expand("r[1-9]"))
     for _ in range(8):
-        feeder.watch()
+        queue.watch()
         cluster.run_jobs()
     assert sorted(cluster.ran) == expand("n[1-6]")
     submitted = len(cluster.jobs)
-    feeder.watch()
+    queue.watch()
     assert len(cluster.pending()) == 4 and len(cluster.jobs) == submitted  # they wait, and keep their places
     cluster.nodes, cluster.withheld = dict.fromkeys(nodes, "idle"), set()
-    finish(cluster, feeder, 8)
+    finish(cluster, queue, 8)
     assert endings() == ["exit 0"] * 15
 
 
 def test_the_controllers_own_limit_holds_jobs_back_too(laid_out):
-    cluster, feeder = laid_out({"a": "idle", "b": "idle"}, max_submit=1)
+    cluster, queue = laid_out({"a": "idle", "b": "idle"}, max_submit=1)
     cluster.full = "sbatch: error: Batch job submission failed: MaxJobCount limit reached\n"
-    finish(cluster, feeder, 4)
+    finish(cluster, queue, 4)
     assert endings() == ["exit 0"] * 2
 
 
 def test_nobody_is_given_up_while_a_job_of_the_run_is_running(laid_out):
-    cluster, feeder = laid_out({"a": "idle", "b": "idle"}, minutes=1e-9)
-    feeder.feed()
+    cluster, queue = laid_out({"a": "idle", "b": "idle"}, minutes=1e-9)
+    queue.feed()
     cluster.jobs["1"]["state"] = "RUNNING"
-    assert [len(feeder.watch()) for _ in range(3)] == [2, 2, 2] and len(cluster.pending()) == 1
+    assert [len(queue.watch()) for _ in range(3)] == [2, 2, 2] and len(cluster.pending()) == 1
 
 
 def test_a_node_that_is_drained_while_its_job_waits_is_given_up_at_once(laid_out):
-    cluster, feeder = laid_out({"a": "allocated"})
-    assert feeder.watch() and cluster.pending()
+    cluster, queue = laid_out({"a": "allocated"})
+    assert queue.watch() and cluster.pending()
     cluster.nodes["a"] = "draining"
-    assert not feeder.watch() and not cluster.pending() and endings() == ["untested a is draining"]
+    assert not queue.watch() and not cluster.pending() and endings() == ["untested a is draining"]
 
 
 def test_a_queue_that_other_jobs_keep_full_is_named(laid_out):
-    cluster, feeder = laid_out({"a": "idle"}, max_submit=0, minutes=1e-9)
-    finish(cluster, feeder, 3)
+    cluster, queue = laid_out({"a": "idle"}, max_submit=0, minutes=1e-9)
+    finish(cluster, queue, 3)
     assert "was not reached" in endings()[0] and "QOSMaxSubmitJobPerUserLimit" in endings()[0]
 
 

@@ -88,11 +88,14 @@ def own_signature() -> str:
 
 def has_ended(signature: str) -> bool:
     """Whether that process is known to be gone. Nothing is known of one on another node, or in another container."""
-    words = signature.split()
-    if len(words) != 3 or words[0] != _pid_space() or words[0] == "unknown":
+    parts = signature.split()
+    if len(parts) != 3:
         return False
-    fields = _live_fields(int(words[1]))
-    return not fields or fields[_START].decode() != words[2]
+    pid_space, pid, start = parts
+    if pid_space != _pid_space() or pid_space == "unknown":
+        return False
+    fields = _live_fields(int(pid))
+    return not fields or fields[_START].decode() != start
 
 
 def _pid_space() -> str:

@@ -25,8 +25,8 @@ def slice_files(folder: Path, number: int) -> tuple[Path, Path]:
 
 
 def slice_numbers(folder: Path) -> list[int]:
-    found = (re.fullmatch(r"([1-9][0-9]*)_train\.json", path.name) for path in folder.glob("*_train.json"))
-    return sorted(int(match[1]) for match in found if match)
+    matches = (re.fullmatch(r"([1-9][0-9]*)_train\.json", path.name) for path in folder.glob("*_train.json"))
+    return sorted(int(match[1]) for match in matches if match)
 
 
 def read_examples(path: Path) -> Examples:

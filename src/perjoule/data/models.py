@@ -81,10 +81,10 @@ def model_config(name: str) -> dict[str, Any]:
 
 def _first(name: str, *keys: str) -> int:
     config = model_config(name)
-    found = [config[key] for key in keys if isinstance(config.get(key), int)]
-    if not found:
+    values = [config[key] for key in keys if isinstance(config.get(key), int)]
+    if not values:
         raise InputError(f"the config.json of {name} has no {keys[0]}. Use another model.")
-    return found[0]
+    return values[0]
 
 
 def layer_count(name: str) -> int:

@@ -38,9 +38,9 @@ class SelfTest(Workload[SelfTestSpec]):
     sizes = ("tiny",)
 
     def build(self, spec: SelfTestSpec) -> Task:
-        from perjoule.selftest.load import Load
+        from perjoule.selftest.load import MatrixLoad
 
-        return Load(spec)
+        return MatrixLoad(spec)
 
     def resolve(self, spec: SelfTestSpec, ranks: int) -> SelfTestSpec:
         for name in spec.workloads:

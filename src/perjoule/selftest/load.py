@@ -8,7 +8,7 @@ from perjoule.core.task import Task
 from perjoule.train.devices import is_gpu
 
 
-class Load(Task):
+class MatrixLoad(Task):
     """Matrix products that keep a device busy, so that its sensor has something to show."""
 
     def setup(self, device: torch.device) -> None:

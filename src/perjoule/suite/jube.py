@@ -143,7 +143,7 @@ def install(package: Path, place: Path) -> Jube | None:
     return _examine(place / "bin" / "jube")
 
 
-class Answer(NamedTuple):
+class JubeOutput(NamedTuple):
     code: int
     output: str
     tracebacks: str
@@ -151,7 +151,7 @@ class Answer(NamedTuple):
 
 def call_jube(
     jube: Jube, arguments: Sequence[str], env: dict[str, str], waiting: Callable[[], None], lock: IO[str] | None
-) -> Answer:
+) -> JubeOutput:
     """Run one JUBE command, as a process that Ctrl-C ends together with the job that it runs in place.
 
     JUBE inherits the `lock`, and so keeps it if this process is killed.
@@ -179,7 +179,7 @@ def call_jube(
         except BaseException:
             _interrupt(process)
             raise
-    return Answer(process.returncode, output.result(), tracebacks.result())
+    return JubeOutput(process.returncode, output.result(), tracebacks.result())
 
 
 def _pass_on(messages: IO[str]) -> str:

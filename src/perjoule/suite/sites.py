@@ -75,10 +75,10 @@ def site_file(name: str, suite: Path) -> Path:
     path = Path(name).expanduser()
     if path.is_file() and name not in shipped:
         return path.absolute()
-    found = shipped.get(name) or shipped.get(name.lower())
-    if not found:
+    known = shipped.get(name) or shipped.get(name.lower())
+    if not known:
         raise InputError(f"site {name!r} (PERJOULE_SITE) is neither a file nor a known site. {suggest(name, shipped)}")
-    return found
+    return known
 
 
 def load_site(path: Path) -> Site:

@@ -43,7 +43,7 @@ class Evaluation(Callback):
             for start in range(0, len(order), rows * rank.world):
                 numbers = order[start + rank.index : start + rows * rank.world : rank.world]
                 right += predict(held_out.batch(np.resize(numbers, rows), 1))[: len(numbers)].sum()
-        return sum(own for (own,) in all_gather([right.item()])) / len(held_out)
+        return sum(count for (count,) in all_gather([right.item()])) / len(held_out)
 
     def before_step(self) -> None:
         self._pass_began = self._pass_began or time.monotonic()
