@@ -186,7 +186,7 @@ def test_history_names_a_fault_that_cost_no_speed_yet():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, 5])
 def test_a_sound_fleet_gets_no_cause(seed):
     """tests/bench/health.py counts over many seeds."""
     assert made_gpus.causes_in_a_sound_fleet(seed) == []

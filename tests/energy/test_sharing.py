@@ -155,7 +155,7 @@ def test_an_amd_card_is_shared_with_whoever_holds_memory_on_either_die(release, 
 )
 def test_half_of_a_nodes_threads_is_not_the_node(monkeypatch, job, step, more, shared):
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(sharing.processes, "threads_per_core", lambda: 2)
+    monkeypatch.setattr(sharing, "threads_per_core", lambda: 2)
     Path("sinfo").write_text('#!/bin/sh\ncase "$*" in *--nodes=n1*%c) echo "$CPUS"; echo "$CPUS" ;; esac\n')
     Path("sinfo").chmod(0o755)
     slurm = {"SLURM_JOB_CPUS_PER_NODE": f"{job}(x2)", "SLURM_CPUS_ON_NODE": step, "SLURMD_NODENAME": "n1"}

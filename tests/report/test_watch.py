@@ -41,7 +41,8 @@ def test_the_report_gives_the_verdict_and_the_exit_code_of_check(contract):
     store_as_jube(RUNS, *machine([1, 1, 0.9, 1]), result("n5", status="untested"))
     text, record = reported(RUNS, "--contract", contract, code=1)
     assert record["check"] == json.loads(perjoule("check", RUNS, "--contract", contract, "--json", code=1).stdout)
-    assert "Failing nodes: n[3,5]" in text and "| n3 | Tokens/s | 90,000 | -10.0% |" in text
+    assert "1 of 5 nodes failed: n3." in text and "1 of 5 nodes went untested: n5." in text
+    assert "| n3 | Tokens/s | 90,000 | -10.0% |" in text
     assert "Not shown, for lack of a finished run: n5" in text
 
     store_as_jube(RUNS, result("n3", night=1), result("n5", night=1))
@@ -51,7 +52,7 @@ def test_the_report_gives_the_verdict_and_the_exit_code_of_check(contract):
     assert "None stands out" in text and not record["suspects"] and not record["changes"]
 
     store(A, *machine([1, 1, 1], made={"stall": 20}))
-    assert "contract.yaml: undecided" in reported(A, "--contract", contract, code=2)[0]
+    assert "Acceptance of H100: undecided" in reported(A, "--contract", contract, code=2)[0]
 
 
 def test_flags_that_do_not_go_together_are_refused(contract):
@@ -75,7 +76,7 @@ def made_runs(count, rng, slow=()):
 def test_the_chart_of_1000_nodes_names_the_worst_and_draws_the_bounds(contract):
     runs = made_runs(1000, random.Random(0), {412: 0.94, 17: 0.9})
     (fleet,) = fleets(like_settings(runs), accept(read_contract(contract), Catalog(runs)))
-    assert [(*member.place[0], member.standing) for member in fleet.outliers] == [
+    assert [(*member.place[0], member.status) for member in fleet.outliers] == [
         *(("n0017", "fails the contract"), ("n0412", "outlier"))
     ]
     drawing = draw(every_node(fleet, COLOURS[1]), "svg").decode()

@@ -156,3 +156,24 @@ def longhorn(path):
         figures = {"gpu_clock_mhz": usual["freq"], "temperature_c": usual["temp"], "power_w": usual["pwr"]}
         results.append(probes({uuid[:12]: [{**figures, "matmul_tflops": 2 * 25536**3 / usual["perf"] / 1e9}]}))
     return sorted(results, key=lambda record: record["metrics"]["matmul_tflops"])
+
+
+CONTRACT = """\
+nodes: n[001-512]
+checks:
+  - {name: Clause 4.1, benchmark: probes, metric: matmul_tflops, at_least: 600}
+  - {name: Clause 4.2, metric: thermal_throttled_percent, at_most: 5}
+  - {benchmark: probes, metric: memory_gb_per_s, at_least: 2700}
+  - {benchmark: probes, metric: host_to_device_gb_per_s, within: 10%}
+  - {benchmark: probes, metric: power_per_device_w, at_most: 700}
+  - {benchmark: probes, where: {nodes: 2}, metric: allreduce_inter_node_gb_per_s, within: 10%}
+"""
+
+
+def delivery():
+    """The probes on 512 nodes and their pairs. One GPU is hot, one has a narrow link, and one is fast and braked."""
+    hot = {"matmul_tflops": 0.82, "thermal_throttled_percent": 64, "temperature_c": 88, "power_w": 590}
+    narrow = {"host_to_device_gb_per_s": 0.5, "pcie_width": 8}
+    sick = {"n017": {2: {**hot, "gpu_clock_mhz": 1390}}, "n204": {0: narrow}, "n388": {3: {"power_brake_percent": 2}}}
+    nodes = fleet(512, 1, **sick)
+    return [*each_node(nodes), *pairs(nodes, 1)]

@@ -263,4 +263,4 @@ def test_a_contract_bounds_a_soak_and_no_short_run_stands_in_for_it():
     Path("runs/soak/result.json").write_text(json.dumps({**soak, "started": "2026-01-01T00:00:00+00:00"}))
     Path("runs/short/result.json").write_text(json.dumps({**short, "started": "2026-01-02T00:00:00+00:00"}))
     shown = in_process.perjoule("check", "runs", "--contract", "contract.yaml", "--latest", code=1).stdout
-    assert "20 (margin -300.00%) is above 5" in shown
+    assert "20 is above 5" in shown

@@ -167,17 +167,23 @@ def _heat(gpu: DeviceHealth, peers: Peers) -> Cause | None:
     if percent < 1:
         return None
     evidence = [f"thermal slowdown for {share_text(percent)}", *peers.beside(gpu)]
-    return Cause(COOLING, gpu.device, evidence, reach=percent / 100 + _NOISE, is_fault=percent >= LASTING_PERCENT)
+    return Cause(COOLING, gpu.device, evidence, reach=_reach(percent), is_fault=percent >= LASTING_PERCENT)
+
+
+def _reach(percent: float) -> float:
+    """Returns the loss that throttling for so much of the window can explain. At worst it stops the GPU."""
+    share = percent / 100
+    return share + min(share, _NOISE)
 
 
 def _brake(gpu: DeviceHealth, peers: Peers, seen: dict[str, str]) -> Cause | None:
     if "power_brake" in seen:
-        reach = gpu.metrics.get(health.POWER_BRAKE.key, 0) / 100 + _NOISE
+        reach = _reach(gpu.metrics.get(health.POWER_BRAKE.key, 0))
         return Cause(POWER_SUPPLY, gpu.device, [seen["power_brake"], *peers.beside(gpu)], reach=reach)
     if "hardware_slowdown" not in seen:
         return None
     # The signal comes for heat or for power. Only a GPU that is known not to be hot tells which.
-    reach = gpu.metrics[health.HARDWARE_SLOWDOWN.key] / 100 + _NOISE
+    reach = _reach(gpu.metrics[health.HARDWARE_SLOWDOWN.key])
     if gpu.metrics.get(health.THERMAL.key) != 0 or not peers.spread(gpu, _HEAT) or peers.shortfall(gpu, _HEAT) < 0:
         return None
     evidence = [f"{seen['hardware_slowdown']} while it was not hot", *peers.beside(gpu)]

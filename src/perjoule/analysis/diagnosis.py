@@ -82,11 +82,16 @@ def diagnose_acceptance(acceptance: Acceptance) -> list[Diagnosis]:
     findings = []
     for outcome in acceptance.outcomes:
         name = outcome.rule.name if outcome.rule else ""
-        title = outcome.metric.title if outcome.metric else ""
+        title = _title(outcome.metric) if outcome.metric else ""
         topic = ", ".join(filter(None, (name, title)))
         findings += [finding._replace(subject=topic) for finding in outcome.findings]
     settings = like_settings(acceptance.runs)
     return diagnose(settings, fleets(settings, acceptance), findings)
+
+
+def _title(metric: Metric) -> str:
+    """Returns a metric's title with its unit, which that of a health metric lacks."""
+    return f"{metric.title} ({metric.unit})" if health.is_health(metric) and metric.unit else metric.title
 
 
 def diagnose_history(history: History) -> list[Diagnosis]:
@@ -316,15 +321,15 @@ class _Setting:
                 continue
             slowest, *others = sorted(gpus, key=lambda gpu: gpu.metrics[clock])
             lowest, usual = slowest.metrics[clock], statistics.median_high(gpu.metrics[clock] for gpu in others)
-            has_cause = any(
-                c.device == slowest.device and c.code in causes.LOWERS_CLOCK for c in self._causes[slowest.host]
-            )
+            faults = {c.code for c in self._causes[slowest.host] if c.is_fault and c.device == slowest.device}
+            has_cause = not faults.isdisjoint(causes.LOWERS_CLOCK)
             stands_out = self._peers.is_far_below(slowest, clock, 0.05, 0.08)
             if lowest < (1 - _SLOW) * usual and (has_cause or stands_out):
                 reason = f"it holds the other ranks up: its clock is {lowest:,.0f} MHz, and theirs {usual:,.0f} MHz"
                 finding = Finding(STRAGGLER, NOTED, reason, "", (slowest.host,), slowest.device, run=run)
                 self._findings[slowest.host].append(finding)
-                self._symptoms[slowest.host].append(_Symptom(finding, WHOLE_NODE, 0))
+                loss = self._peers.shortfall(slowest, clock)
+                self._symptoms[slowest.host].append(_Symptom(finding, WHOLE_NODE, loss))
 
     def _infer(self, gpu: DeviceHealth) -> None:
         """Looks for a cause that the driver does not state, on a GPU that is slow."""

@@ -32,7 +32,7 @@ _THROTTLED = 0.01  # of the window
 class Member(NamedTuple):
     place: Place
     value: float  # the median of its runs, or the figure that failed
-    standing: str
+    status: str
 
 
 class Fleet(NamedTuple):
@@ -49,12 +49,12 @@ class Fleet(NamedTuple):
             return "device"
         return "group" if len(hosts) > 1 else "node"
 
-    def having(self, standing: str) -> list[Member]:
-        return [member for member in self.members if member.standing == standing]
+    def having(self, status: str) -> list[Member]:
+        return [member for member in self.members if member.status == status]
 
     @property
     def outliers(self) -> list[Member]:
-        return [member for member in self.members if member.standing in (FAILS, OUTLIER)]
+        return [member for member in self.members if member.status in (FAILS, OUTLIER)]
 
     @property
     def suspects(self) -> set[str]:
@@ -160,7 +160,7 @@ def _ranked(
     failed: dict[Place, float | None],
     middle: float,
 ) -> list[Member]:
-    """Gives each place its standing. Where neither way is better, as with power, the highest counts as the worst."""
+    """Gives each place its status. Where neither way is better, as with power, the highest counts as the worst."""
     sign = 1 if metric.better == HIGHER else -1
     gap = _least_gap(list(usual.values())) if len(usual) >= LEAST_FOR_MEDIAN else None
     if gap and metric.key == POWER:

@@ -24,6 +24,7 @@ _CHECKED = (
     "status",
     "metrics",
     "device_metrics",
+    "health",
     "throughput",
     "spec",
     "settings",

@@ -102,9 +102,9 @@ class RunGroup:
 
     @property
     def telling(self) -> list[Metric]:
-        """The headlines, without a rate and an efficiency in whose place others lead."""
-        replaced = {self.work.rate, self.work.efficiency}.difference(self.leading)
-        return [metric for metric in self.headlines if metric not in replaced]
+        """The speed, the efficiency and the other headlines, without those in whose place the first two lead."""
+        usual = (self.work.rate, self.work.efficiency, *self.leading)
+        return [*self.leading, *(metric for metric in self.headlines if metric not in usual)]
 
     @cached_property
     def judged(self) -> list[Metric]:

@@ -11,11 +11,11 @@ from perjoule.analysis.acceptance import Acceptance
 from perjoule.analysis.bounds import Judged, Outcome
 from perjoule.analysis.contract import Rule, with_unit
 from perjoule.analysis.description import printable
-from perjoule.analysis.diagnosis import Diagnosis, diagnose_acceptance
+from perjoule.analysis.diagnosis import diagnose_acceptance
 from perjoule.analysis.findings import FAILED, PASSED, UNDECIDED, Finding, overall
 from perjoule.analysis.health import never_told
 from perjoule.analysis.readings import place_name
-from perjoule.analysis.run import DeviceHealth, StoredRun
+from perjoule.analysis.run import StoredRun
 from perjoule.core.files import stamp
 from perjoule.core.hostlist import compress
 from perjoule.core.platforms import CPU
@@ -23,21 +23,21 @@ from perjoule.core.run_folder import OK, UNTESTED
 from perjoule.core.study_record import Cell, Table
 from perjoule.report.diagnosis import (
     MOST_BLOCKS,
+    blocks_section,
     breach_text,
     cause_line,
-    causes_in_brief,
     diagnosis_records,
     finding_line,
+    is_telling,
     node_section,
     node_sections,
+    overview,
 )
-from perjoule.report.document import BAD, Badge, Document, Section
+from perjoule.report.document import Badge, Document, Section
 from perjoule.report.junit import TestCase
 from perjoule.report.wording import counted, listed, number
 
 _MOST_LINES = 20  # of one check
-_MOST_BLOCKS_ON_A_PAGE = 100
-_BUILT_IN = {"run_failed": "A run did not finish"}
 
 
 def check_labels(acceptance: Acceptance) -> list[str]:
@@ -65,8 +65,7 @@ def _differs(rules: Sequence[Rule], name: str, values: tuple[str, ...]) -> bool:
 
 
 def _margin(judged: Judged) -> str | None:
-    """Writes what is left to a bound. No share can be taken of a bound of 0."""
-    return f"{judged.margin:+.2%}" if judged.bound.median or judged.bound.value else None
+    return f"{judged.margin:+.2%}" if is_telling(judged.margin, judged.reading.value or 0) else None
 
 
 def _figure(value: float, unit: str) -> str:
@@ -207,18 +206,6 @@ def as_sections(acceptance: Acceptance) -> list[Section]:
     ]
 
 
-def page_section(acceptance: Acceptance) -> Section:
-    """Returns the contract's verdict for the report."""
-    findings = [extent(acceptance), *reversed(node_lines(acceptance)), *remarks(acceptance)]
-    not_passed = Table("What did not pass", ["Finding", "Check"], [])
-    for outcome in acceptance.outcomes:
-        if outcome.verdict != PASSED:
-            not_passed.rows.extend([line, outcome.title] for line in lines(outcome))
-    title = f"The contract {printable(acceptance.contract.path.name)}"
-    tables = [summary(acceptance), not_passed]
-    return Section(title, findings, tables, verdict=Badge(acceptance.verdict), anchor="contract")
-
-
 def acceptance_document(acceptance: Acceptance) -> Document:
     """Returns the page that is signed. Its appendix begins with each node's block, and the report adds to that."""
     diagnoses = diagnose_acceptance(acceptance)
@@ -226,13 +213,16 @@ def acceptance_document(acceptance: Acceptance) -> Document:
     contract = acceptance.contract
     facts = [*_dates(acceptance.runs), f"The contract is {printable(contract.path.name)}, SHA-256 {contract.digest}."]
     notes = [*remarks(acceptance), *health_remarks(acceptance)]
+    failing = [diagnosis for diagnosis in diagnoses if diagnosis.fails]
+    if others := [diagnosis.host for diagnosis in diagnoses if not diagnosis.fails]:
+        notes.insert(0, f"These stand out and fail no check, as the appendix shows: {compress(others)}")
     first_page = [
-        Section("Nodes to return", tables=[_nodes_to_return(diagnoses)], anchor="return"),
+        Section("Nodes to return", tables=[overview(failing, "What failed")], anchor="return"),
         Section("Checks", [extent(acceptance)], [summary(acceptance)], notes=notes, anchor="contract"),
         Section(signatures=["For the buyer", "For the vendor"]),
     ]
     appendix = [
-        Section("Findings by node", sections=node_sections(diagnoses, _MOST_BLOCKS_ON_A_PAGE), anchor="diagnosis"),
+        blocks_section(diagnoses),
         Section("Other findings", sections=_other_findings(acceptance), anchor="findings"),
     ]
     title = f"Acceptance of {systems}" if systems else "Acceptance"
@@ -261,21 +251,6 @@ def _lead(acceptance: Acceptance) -> list[str]:
         troubled = [outcome for outcome in acceptance.outcomes if outcome.verdict == acceptance.verdict]
         lead.append(f"No node is known to be at fault. {lines(troubled[0])[0]}")
     return lead
-
-
-def _nodes_to_return(diagnoses: Sequence[Diagnosis]) -> Table:
-    rows: list[list[Cell]] = []
-    for diagnosis in diagnoses:
-        if diagnosis.fails:
-            failures = [finding for finding in diagnosis.findings if diagnosis.host in finding.blamed]
-            failed = listed((finding.subject or _BUILT_IN.get(finding.code, "Health") for finding in failures), 3, "; ")
-            gpus = listed((_gpu_in_brief(gpu) for _, gpu in sorted(diagnosis.gpus.items())), 2)
-            rows.append([Badge(diagnosis.host, BAD), gpus or None, failed, causes_in_brief(diagnosis)])
-    return Table("", ["Node", "Device", "What failed", "Likely cause"], rows)
-
-
-def _gpu_in_brief(gpu: DeviceHealth) -> str:
-    return f"{gpu.device} (serial {gpu.identity['serial']})" if "serial" in gpu.identity else gpu.device
 
 
 def _check_record(outcome: Outcome) -> dict[str, Any]:

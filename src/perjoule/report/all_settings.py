@@ -22,6 +22,9 @@ _MOST_BASES = 3  # of energy, each with charts of its own
 def work_sections(report: Report) -> list[Section]:
     sections = []
     for number, results in enumerate(report.works, 1):
+        if report.acceptance and results.is_node_test:  # a mean over nodes accepts none of them
+            sections.append(Section())
+            continue
         section = Section(f"{results.work.title}: all settings", subtitle=results.description, anchor=f"work-{number}")
         section.tables = _tables(report, results)
         if number > MOST_WORKS:
@@ -47,7 +50,7 @@ def _tables(report: Report, results: WorkResults) -> list[Table]:
 
 def _row(setting: RunGroup) -> dict[str, Cell]:
     row: dict[str, Cell] = {"Setting": setting.label, "n": len(setting.runs)}
-    for metric in setting.headlines:
+    for metric in setting.telling:
         mean = setting.mean(metric)
         row[metric.title] = with_margin(mean) if mean else None
     node_energy, share = setting.mean(NODE_ENERGY), accelerators_percent(setting)
@@ -66,9 +69,10 @@ def _row(setting: RunGroup) -> dict[str, Cell]:
 def _charts(report: Report, results: WorkResults) -> list[Chart]:
     settings, work, colours = results.settings, results.work, report.colours
     alike_in_energy = by_energy_basis(settings)[:_MOST_BASES]
-    charts = [run_charts.bars(settings, work.rate, colours)]
+    speed, efficiency = settings[0].leading
+    charts = [run_charts.bars(settings, speed, colours)]
     for group in alike_in_energy:
-        charts.append(run_charts.bars(group, work.efficiency, colours))
+        charts.append(run_charts.bars(group, efficiency, colours))
     for metric, group in own_rankings(settings).items():
         charts.append(run_charts.bars(group, metric, colours))
     charts.append(run_charts.scaling(results.scaling, colours))

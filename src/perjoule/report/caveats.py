@@ -84,7 +84,9 @@ def _on_lost_runs(report: Report) -> list[str]:
 
 
 def _on_nodes(report: Report) -> list[str]:
-    found = []
+    found: list[str] = []
+    if report.acceptance:  # its page names the nodes itself, and has no means over them
+        return found
     hosts = [suspect.host for suspect in report.suspects]
     if hosts:
         devices = {(suspect.host, suspect.device) for suspect in report.suspects}
@@ -104,7 +106,7 @@ def _on_finished_runs(report: Report) -> list[str]:
     found += [sentence(run.misdated) for run in runs if run.misdated][:_MOST_OF_A_KIND]
     if partial := sum(run.partial_energy for run in runs):
         found.append(f"The energy total is incomplete in {counted(partial, 'run')}, and is left out.")
-    found += mixtures(report.settings)[:_MOST_OF_A_KIND]
+    found += mixtures([setting for setting in report.settings if not setting.runs[0].each_node])[:_MOST_OF_A_KIND]
     subsets: Counter[str] = Counter()
     for setting in report.settings:
         if setting.subset:
@@ -154,8 +156,10 @@ def problems_section(report: Report) -> Section:
 
 def _devices_to_check(report: Report) -> Table:
     sharing = defaultdict(list)
+    explained = {diagnosis.host for diagnosis in report.diagnoses if diagnosis.has_cause}
     for suspect in report.suspects:
-        sharing[suspect.host, suspect.finding, report.name_of(suspect.setting)].append(suspect.device)
+        if suspect.host not in explained:  # its block names the one device
+            sharing[suspect.host, suspect.finding, report.name_of(suspect.setting)].append(suspect.device)
     rows: list[dict[str, Cell]] = []
     for (host, finding, name), devices in sharing.items():
         rows.append({"Host": host, "Finding": finding, "Devices": listed(devices, 8), "Setting": name})

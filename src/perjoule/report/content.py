@@ -10,6 +10,7 @@ from perjoule.analysis.acceptance import Acceptance, accept
 from perjoule.analysis.comparison import Referee
 from perjoule.analysis.contract import Contract
 from perjoule.analysis.costs import Tariff
+from perjoule.analysis.diagnosis import diagnose, diagnose_acceptance
 from perjoule.analysis.fleet import fleets, like_settings, suspects
 from perjoule.analysis.labels import phrase
 from perjoule.analysis.repeats import RunGroup, Work, by_work
@@ -86,13 +87,14 @@ class Report:
         peers = like_settings(self.acceptance.runs if self.acceptance else self._current_runs())
         self.fleets = fleets(peers, self.acceptance)
         self.suspects = suspects(peers, self.fleets)
+        self.diagnoses = diagnose_acceptance(self.acceptance) if self.acceptance else diagnose(peers, self.fleets)
         self.over_time = series_over_time(self.found.runs)
 
     def _works(self, referee: Referee) -> list[WorkResults]:
         """Returns the works that were measured before those that were imported, and those with the most runs first."""
         works = []
         for work, unordered in by_work(self.settings).items():
-            settings = ranked_first(unordered, work.rate)
+            settings = ranked_first(unordered, unordered[0].leading[0])
             found = answers(settings, self.tariff, referee, self.colours)
             works.append(WorkResults(work, settings, found, scaling_series(settings, self.found.lost)))
 

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from perjoule.analysis import causes
-from perjoule.analysis.diagnosis import HELD_UP, UNKNOWN, Diagnosis
+from perjoule.analysis.diagnosis import HELD_UP, STRAGGLER, UNKNOWN, Diagnosis
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding
 from perjoule.analysis.run import DeviceHealth
 from perjoule.core.hostlist import compress
-from perjoule.report.document import BOXED, UNSURE, Badge, Section
+from perjoule.core.study_record import Cell, Table
+from perjoule.report.document import BAD, BOXED, UNSURE, Badge, Section
+from perjoule.report.wording import listed
 
-MOST_BLOCKS = 20
+MOST_BLOCKS, _MOST_ON_A_PAGE = 20, 100
+_TOPICS = {"run_failed": "A run did not finish", STRAGGLER: "Holds others up"}  # of findings without a metric
 CAUSE_NAMES = {
     causes.COOLING: "cooling",
     causes.POWER_SUPPLY: "the power supply",
@@ -30,12 +33,17 @@ CAUSE_NAMES = {
 _IDENTITY_WORDS = {"serial": "serial number", "pci_address": "PCI address", "firmware": "firmware", "driver": "driver"}
 
 
+def is_telling(margin: float, value: float) -> bool:
+    """Whether a margin means something as a percentage. That of a bound of 0 is the figure itself."""
+    return margin > -1 and abs(margin) != abs(value)
+
+
 def breach_text(finding: Finding) -> str:
     """Writes a finding's reason, after its figure and its margin if it has those."""
     reason = finding.reason.rstrip(". ")
     if finding.margin is None or finding.value is None:
         return reason
-    if finding.margin == -abs(finding.value):  # its bound is 0, of which no share can be taken
+    if not is_telling(finding.margin, finding.value):
         return f"{finding.value:,.6g} is {reason}"
     return f"{finding.value:,.6g} (margin {finding.margin:+.2%}) is {reason}"
 
@@ -90,6 +98,39 @@ def node_sections(diagnoses: Sequence[Diagnosis], most: int = MOST_BLOCKS) -> li
         lines = [f"{compress(hosts)}: {brief}." for brief, hosts in hosts_by_causes.items()]
         sections.append(Section(f"{len(diagnoses) - most:,} more, which --json has in full", lines))
     return sections
+
+
+def blocks_section(diagnoses: Sequence[Diagnosis]) -> Section:
+    return Section("Findings by node", sections=node_sections(diagnoses, _MOST_ON_A_PAGE), anchor="diagnosis")
+
+
+def overview(diagnoses: Sequence[Diagnosis], heading: str) -> Table:
+    """Returns a row for each node. `heading` is that of the column of its findings."""
+    rows: list[list[Cell]] = []
+    for diagnosis in diagnoses:
+        findings = [finding for finding in diagnosis.findings if diagnosis.host in finding.blamed] or diagnosis.findings
+        topics = listed(map(_topic, findings), 3, "; ")
+        gpus = listed(map(_gpu_in_brief, diagnosis.gpus.values()), 2)
+        node = Badge(diagnosis.host, BAD if diagnosis.fails else UNSURE)
+        rows.append([node, gpus or None, topics or "Health", causes_in_brief(diagnosis)])
+    return Table("", ["Node", "Device", heading, "Likely cause"], rows)
+
+
+def _topic(finding: Finding) -> str:
+    return finding.subject or _TOPICS.get(finding.code, "Health check")
+
+
+def overview_section(diagnoses: Sequence[Diagnosis]) -> Section:
+    """Returns the nodes whose cause is known, for a first page."""
+    explained = [diagnosis for diagnosis in diagnoses if diagnosis.has_cause]
+    section = Section("Nodes to look at", tables=[overview(explained[:MOST_BLOCKS], "What stands out")])
+    if len(explained) > MOST_BLOCKS:
+        section.notes.append(f"The appendix has {len(explained) - MOST_BLOCKS:,} more.")
+    return section
+
+
+def _gpu_in_brief(gpu: DeviceHealth) -> str:
+    return f"{gpu.device} (serial {gpu.identity['serial']})" if "serial" in gpu.identity else gpu.device
 
 
 def diagnosis_records(diagnoses: Sequence[Diagnosis]) -> list[dict[str, Any]]:

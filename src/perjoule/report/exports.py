@@ -20,6 +20,7 @@ from perjoule.core.tables import csv_text
 from perjoule.report import acceptance
 from perjoule.report.caveats import warnings
 from perjoule.report.content import Report
+from perjoule.report.diagnosis import diagnosis_records
 from perjoule.report.document import Document
 from perjoule.report.over_time import all_change_records
 from perjoule.report.render.markdown import as_markdown
@@ -164,6 +165,7 @@ def as_json(report: Report) -> str:
         "scaling": _scaling_records(report),
         "tariff": asdict(report.tariff) if report.tariff.given else None,
         "suspects": [{**each._asdict(), "setting": report.name_of(each.setting)} for each in report.suspects],
+        "diagnoses": diagnosis_records(report.diagnoses),
         "failed": [{"folder": str(run.folder), "status": run.status, "reason": run.reason} for run in found.lost],
         "skipped": found.skipped,
         "recomputed": found.recomputed,

@@ -95,7 +95,7 @@ def _is_about_nodes(report: Report) -> bool:
 
 def _on_nodes(report: Report) -> str:
     nodes = counted(len(shown_hosts(report.fleets)), "node")
-    if outliers := outlying_hosts(report.fleets):
+    if outliers := outlying_hosts(report.fleets) | {diagnosis.host for diagnosis in report.diagnoses}:
         return f"Of {nodes} with a finished run, these stand out: {compress(outliers)}."
     return f"Of {nodes} with a finished run, none stands out."
 
@@ -147,12 +147,12 @@ def pictures(report: Report, appendix: Sequence[Chart]) -> list[Chart]:
 
 def _machines_at_equal_size(results: WorkResults, colours: dict[str, str]) -> list[Chart]:
     """Draws the best setting of each machine, unless that is what the charts of all settings show."""
-    rivals, work = contenders(results.settings), results.work
+    rivals = contenders(results.settings)
     if not 1 < len(machines_of(rivals)) < len(results.settings):
         return []
     metered: list[RunGroup] = next(iter(by_energy_basis(rivals)), [])
     charts = []
-    for settings, metric in ((rivals, work.rate), (metered, work.efficiency)):
+    for settings, metric in zip((rivals, metered), rivals[0].leading, strict=True):
         if chart := run_charts.bars(best_of_each_machine(settings, metric), metric, colours):
             title = f"{chart.title} on {counted(rivals[0].traits['devices'], 'device')}"
             charts.append(replace(chart, name=f"{chart.name}_at_equal_size", title=title))

@@ -96,7 +96,7 @@ def answers(settings: Sequence[RunGroup], tariff: Tariff, referee: Referee, colo
         apart = []
         for machine in machines[:_MOST_APART]:
             own = [setting for setting in current if setting.machine == machine]
-            answer = contest.best(own, own[0].work.rate, FASTEST._replace(superlative=FASTEST.heading))
+            answer = contest.best(own, own[0].leading[0], FASTEST._replace(superlative=FASTEST.heading))
             answer.card.remarks.append("No other system ran on as many devices, so it is not ranked.")
             why = "No two systems ran on the same number of devices, so there is no ranking."
             apart.append(answer._replace(sentence=why, brief=Badge(NOT_RANKED, UNSURE)))
@@ -128,7 +128,7 @@ class _Contest:
     machines: Sequence[str] = ()  # all that ran the work, if some settings are left out
 
     def answers(self) -> list[Headline]:
-        found = [self.best(self.settings, self.settings[0].work.rate, FASTEST)]
+        found = [self.best(self.settings, self.settings[0].leading[0], FASTEST)]
         for metric, having in own_rankings(self.settings).items():
             best = "lowest" if metric.better == LOWER else "highest"
             found.append(self.best(having, metric, Question(metric.title, metric.title, f"{metric.title}, {best}", "")))
@@ -153,7 +153,7 @@ class _Contest:
         mean = first.mean(metric)
         assert mean
         peers = ordered
-        if metric == first.work.rate:  # a lead in speed over fewer devices says nothing
+        if metric == first.leading[0]:  # a lead in speed over fewer devices says nothing
             peers = [setting for setting in ordered if setting.traits["devices"] == first.traits["devices"]]
         lead, remarks = self._lead(first, peers, metric)
         remarks = [*_basis_of_mean(first, metric), *remarks]
@@ -208,7 +208,7 @@ class _Contest:
         return said, Badge(f"perhaps {name}: {lead.words}", UNSURE)
 
     def _most_efficient(self) -> Headline:
-        efficiency = self.settings[0].work.efficiency
+        efficiency = self.settings[0].leading[1]
         answer = self.best(self.settings, efficiency, MOST_EFFICIENT)
         shown = ranked(self.settings, efficiency)[:1] or by_energy_basis(self.settings)[0]
         answer.card.remarks.append(sentence(energy_words(shown)))

@@ -8,12 +8,14 @@ from itertools import chain
 from statistics import fmean
 from typing import Any
 
+from perjoule.analysis.diagnosis import diagnose_history
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, Gate
 from perjoule.analysis.history import History, is_judged, subject
 from perjoule.analysis.timeline import MetricSeries, Timeline
 from perjoule.core.files import stamp
 from perjoule.core.hostlist import compress
 from perjoule.core.study_record import Cell, Table
+from perjoule.report.diagnosis import diagnosis_records, node_sections
 from perjoule.report.document import Badge, Section
 from perjoule.report.junit import TestCase
 from perjoule.report.wording import AMOUNT, compared_to, counted, listed, number, relative
@@ -127,6 +129,7 @@ def _failing_nodes(gate: Gate) -> str:
 def as_sections(found: History) -> list[Section]:
     """Returns each setting's dates and findings. The verdict comes last, where the eye is when the command ends."""
     sections = [_setting_section(line, tracks) for line, tracks in found.tracks.items()]
+    sections += node_sections(diagnose_history(found))
     sections.append(Section(findings=found.remarks))
     if found.gate:
         sections += _gate_sections(found.gate)
@@ -216,6 +219,7 @@ def as_record(found: History) -> dict[str, Any]:
         "settings": [_setting_record(line, tracks) for line, tracks in found.tracks.items()],
         "remarks": found.remarks,
         "check": found.gate and {**found.gate.record(), "failing_nodes": _failing_nodes(found.gate)},
+        "diagnoses": diagnosis_records(diagnose_history(found)),
     }
 
 

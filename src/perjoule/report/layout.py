@@ -6,7 +6,8 @@ from perjoule.report import acceptance, first_page, studies
 from perjoule.report.all_settings import MOST_WORKS, work_sections
 from perjoule.report.caveats import caution_section, problems_section
 from perjoule.report.content import Report
-from perjoule.report.document import Badge, Document, Section, charts_of, walk
+from perjoule.report.diagnosis import blocks_section, overview_section
+from perjoule.report.document import Document, Section, charts_of, walk
 from perjoule.report.loads import load_sections
 from perjoule.report.method import method_section
 from perjoule.report.nodes import nodes_section
@@ -22,7 +23,7 @@ def report_document(report: Report, title: str | None = None) -> Document:
     document = Document(title or first_page.heading(report), subtitle=first_page.extent(report))
     document.appendix = _appendix(report)
     if report.acceptance:
-        _open_with_contract(document, report)
+        _open_with_contract(document, report, title)
     else:
         _open_with_answers(document, report)
     _show_each_chart_once(document)
@@ -42,6 +43,7 @@ def _open_with_answers(document: Document, report: Report) -> None:
         document.lead, loads[0].findings, picture.charts = loads[0].findings, [], []
     document.sections = [
         picture,
+        overview_section(report.diagnoses),
         verdicts_section(report.comparisons),
         *loads,
         *first_page.answer_sections(report),
@@ -58,13 +60,19 @@ def _load_sections(report: Report) -> list[Section]:
     return sections
 
 
-def _open_with_contract(document: Document, report: Report) -> None:
+def _open_with_contract(document: Document, report: Report, title: str | None) -> None:
     assert report.acceptance
-    contract = acceptance.page_section(report.acceptance)
+    page = acceptance.acceptance_document(report.acceptance)
+    *verdicts, signatures = page.sections
     if report.found.imported:
-        contract.findings.append("Imported rows are not judged.")
-    document.verdict = Badge(report.acceptance.verdict)
-    document.sections = [contract, *studies.answer_sections(report.found.studies), caution_section(report)]
+        verdicts[-1].notes.append("Imported rows are not judged.")
+    if report.found.recomputed:
+        verdicts[-1].notes.append("The runs' figures were recomputed from their raw samples.")
+    document.title, document.subtitle = title or page.title, page.subtitle
+    document.verdict, document.lead = page.verdict, page.lead
+    answers = studies.answer_sections(report.found.studies)
+    document.sections = [*verdicts, *answers, caution_section(report), signatures]
+    document.appendix = [*page.appendix, *document.appendix]
 
 
 def _appendix(report: Report) -> list[Section]:
@@ -79,7 +87,8 @@ def _appendix(report: Report) -> list[Section]:
     return [
         *(each.section(f"against-{number}") for number, each in enumerate(report.comparisons, 1)),
         per_device_section(compared, report.colours, MOST_WORKS),
-        nodes_section(report.fleets, report.found.runs, report.colour_of),
+        blocks_section([] if report.acceptance else report.diagnoses),  # a contract's page begins with them
+        nodes_section(report.fleets, report.found.runs, report.colour_of, report.diagnoses),
         over_time_section(report.over_time, report.colour_of),
         *works,
         problems_section(report),

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
+from perjoule.analysis.diagnosis import Diagnosis
 from perjoule.analysis.fleet import DOUBTFUL, FAILS, OUTLIER, USUAL, Fleet, Member
-from perjoule.analysis.readings import place_name
+from perjoule.analysis.readings import Place, place_name
 from perjoule.analysis.repeats import RunGroup
+from perjoule.analysis.roles import UNASKED, Role, traits_of
 from perjoule.analysis.run import StoredRun
 from perjoule.core.hostlist import compress
 from perjoule.core.run_folder import OK
@@ -33,7 +35,23 @@ _FAR = 0.25  # a bound further than this from the figures, as a share of the med
 
 
 def outlying_hosts(fleets: Sequence[Fleet]) -> set[str]:
-    return {host for fleet in fleets for host in fleet.suspects}
+    return set().union(*(fleet.suspects for fleet in fleets))
+
+
+def _hosts(runs: Iterable[StoredRun]) -> set[str]:
+    return set().union(*(run.hosts for run in runs))
+
+
+def _sick_places(diagnoses: Sequence[Diagnosis]) -> set[Place]:
+    """Returns the nodes and the GPUs that have a cause, under each name that a chart may give them."""
+    places: set[Place] = set()
+    for diagnosis in diagnoses:
+        if diagnosis.has_cause:
+            host = (diagnosis.host,)
+            places.add((host, ""))
+            for gpu in diagnosis.gpus.values():
+                places.update(((host, gpu.device), (host, gpu.channel)))
+    return places
 
 
 def shown_hosts(fleets: Sequence[Fleet]) -> set[str]:
@@ -44,19 +62,40 @@ def shown_hosts(fleets: Sequence[Fleet]) -> set[str]:
     return hosts
 
 
-def nodes_section(fleets: Sequence[Fleet], runs: Sequence[StoredRun], colour_of: Callable[[RunGroup], str]) -> Section:
+def nodes_section(
+    fleets: Sequence[Fleet],
+    runs: Sequence[StoredRun],
+    colour_of: Callable[[RunGroup], str],
+    diagnoses: Sequence[Diagnosis] = (),
+) -> Section:
     if not fleets:
         return Section()
-    outliers = outlying_hosts(fleets)
+    fleets = _without_repeats(fleets)
+    outliers = outlying_hosts(fleets) | {diagnosis.host for diagnosis in diagnoses}
     standing = f"These stand out: {compress(outliers)}" if outliers else "None stands out."
     findings = [f"The charts show {counted(len(shown_hosts(fleets)), 'node')}. {standing}"]
-    finished = {host for run in runs if run.status == OK for host in run.hosts}
-    if absent := {host for run in runs for host in run.hosts} - finished:
+    if absent := _hosts(runs) - _hosts(run for run in runs if run.status == OK):
         findings.append(f"Not shown, for lack of a finished run: {compress(absent)}")
     if len(fleets) > _MOST_CHARTS:
         findings.append(f"Only {_MOST_CHARTS} of {len(fleets)} charts are drawn, those with findings first.")
-    charts = [every_node(fleet, colour_of(fleet.setting)) for fleet in fleets[:_MOST_CHARTS]]
+    sick = _sick_places(diagnoses)
+    charts = [every_node(fleet, colour_of(fleet.setting), sick) for fleet in fleets[:_MOST_CHARTS]]
     return Section("Every node", findings, [_outliers(fleets)], charts, anchor="nodes")
+
+
+def _without_repeats(fleets: Sequence[Fleet]) -> list[Fleet]:
+    """Drops the chart of each device's figure in pairs, where that of the single nodes shows the same."""
+    first: dict[Any, Fleet] = {}
+    kept = []
+    for fleet in fleets:
+        run = fleet.setting.runs[0]
+        work = frozenset(traits_of(run, UNASKED | Role.SIZE).items())
+        places = frozenset(member.place for member in fleet.members)
+        other = first.setdefault((run.set_name, work, fleet.metric.key, places), fleet)
+        has_news = {member.place for member in fleet.outliers} - {member.place for member in other.outliers}
+        if other is fleet or has_news or not run.each_node:
+            kept.append(fleet)
+    return kept
 
 
 def _outliers(fleets: Sequence[Fleet]) -> Table:
@@ -69,9 +108,9 @@ def _outliers(fleets: Sequence[Fleet]) -> Table:
     return Table("What stands out", ["On", "Metric", "Figure", "From the median", "Setting"], rows)
 
 
-def every_node(fleet: Fleet, colour: str) -> Chart:
-    """Draws a dot for each node. The worst have a row and a name each, and the others share one band."""
-    named, others = _named_and_others(fleet.members)
+def every_node(fleet: Fleet, colour: str, sick: Collection[Place] = ()) -> Chart:
+    """Draws a dot for each node. The worst and the `sick` have a row and a name each, and the others share a band."""
+    named, others = _named_and_others(fleet, sick)
     ticks: dict[float, str] = {}
     for row, member in enumerate(named):
         ticks[row] = f"{shortened(place_name(member.place), 24)}  {distance(member.value, fleet.median)}"
@@ -89,12 +128,12 @@ def every_node(fleet: Fleet, colour: str) -> Chart:
     title = f"{fleet.metric.title} of {counted(len(values), fleet.noun)}"
     setting = sentence(fleet.setting.label)
     chart = chart_of([fleet.setting], "nodes", title, setting, order, *remarks, energy=fleet.metric.needs_energy)
-    for standing, mark in _MARKS.items():
-        if having := fleet.having(standing):
+    for status, mark in _MARKS.items():
+        if having := fleet.having(status):
             style = {"colour": colour, "line": "", **mark}
-            name = "" if standing == USUAL else f"{standing}: {len(having):,}"
-            chart.curves.append(Curve(name, _dots(list(enumerate(named)), standing), **style))
-            chart.curves.append(Curve("", _dots(band, standing), size=2.2 if standing == USUAL else 4, **style))
+            name = "" if status == USUAL else f"{status}: {len(having):,}"
+            chart.curves.append(Curve(name, _dots(list(enumerate(named)), status), **style))
+            chart.curves.append(Curve("", _dots(band, status), size=2.2 if status == USUAL else 4, **style))
     ends = [*values, *(guide.at for guide in guides)]
     pad = max(0.05 * (max(ends) - min(ends)), 0.005 * abs(fleet.median)) or 1
     chart.x = ChartAxis(fleet.metric.title, guides, limits=(min(ends) - pad, max(ends) + pad))
@@ -103,16 +142,23 @@ def every_node(fleet: Fleet, colour: str) -> Chart:
     return chart
 
 
-def _named_and_others(members: Sequence[Member]) -> tuple[list[Member], list[Member]]:
-    """Splits the members into those that get a row, with the outliers among them, and the rest. Both keep order."""
-    count = len(members) if len(members) <= _ALL_NAMED else _NAMED
-    by_interest = sorted(range(len(members)), key=lambda at: members[at].standing not in (FAILS, OUTLIER))
+def _named_and_others(fleet: Fleet, sick: Collection[Place]) -> tuple[list[Member], list[Member]]:
+    """Splits the members into those that get a row, with the outliers and the sick among them, and the rest."""
+    members = fleet.members
+    notable = {at for at, member in enumerate(members) if member.status in (FAILS, OUTLIER) or member.place in sick}
+    if len(members) <= _ALL_NAMED:
+        count = len(members)
+    elif fleet.metric.better and members[0].value != fleet.median:
+        count = _NAMED
+    else:  # then the first are not the worst, and a name would point at a sound node
+        count = min(len(notable), _NAMED)
+    by_interest = sorted(range(len(members)), key=lambda at: (members[at].status != FAILS, at not in notable))
     named = [members[at] for at in sorted(by_interest[:count])]
     return named, [members[at] for at in sorted(by_interest[count:])]
 
 
-def _dots(placed: Sequence[tuple[float, Member]], standing: str) -> list[Dot]:
-    dots = [Dot(member.value, row) for row, member in placed if member.standing == standing]
+def _dots(placed: Sequence[tuple[float, Member]], status: str) -> list[Dot]:
+    dots = [Dot(member.value, row) for row, member in placed if member.status == status]
     if len(dots) <= _MOST_DOTS:
         return dots
     return [*dots[:: 1 + len(dots) // _MOST_DOTS], dots[-1]]

@@ -77,9 +77,10 @@ def bars(settings: Sequence[RunGroup], metric: Metric, colours: dict[str, str]) 
 
 
 def _name_and_title(setting: RunGroup, metric: Metric) -> tuple[str, str]:
-    if metric == setting.work.rate:
+    speed, efficiency = setting.leading
+    if metric == speed:
         return "throughput", "Speed"
-    if metric != setting.work.efficiency:
+    if metric != efficiency:
         return metric.key, f"{metric.title}: {metric.better} is better"
     if setting.energy and setting.energy.kind != MEASURED:
         return "efficiency", f"Energy efficiency ({setting.energy.kind})"

@@ -17,7 +17,7 @@ HOST_TO_DEVICE = _bandwidth("host_to_device", "Host to device", "HostToDevice")
 WITHIN_NODE = _bandwidth("allreduce_intra_node", "All-reduce in a node", "AllReduceIntraNode")
 ACROSS_NODES = _bandwidth("allreduce_inter_node", "All-reduce across nodes", "AllReduceInterNode")
 IDLE_POWER = Metric("idle_power_w", "Idle W/device", "IdlePower/Device(W)", "W", LOWER, True, headline=True)
-MATMUL_PER_WATT = Metric("matmul_gflops_per_w", "Matmul GFLOP/s per W", None, "GFLOP/s per W", HIGHER, True, True)
+MATMUL_PER_WATT = Metric("matmul_gflops_per_w", "Matmul GFLOP/s per W", None, "GFLOP/s per W", HIGHER, True)
 # Of a soak.
 SUSTAINED = Metric("sustained_tflops", "Sustained TFLOP/s", unit="TFLOP/s", better=HIGHER)
 DROP = Metric("matmul_drop_percent", "Drop from the first minute", unit="%")
