@@ -203,3 +203,8 @@ def test_no_samples_are_read_from_outside_a_package():
     del manifest["files"]["0/power_of.0.journal.jsonl"]
     write({**files, "runs/manifest.json": json.dumps(manifest).encode()})
     assert "journal is missing" in perjoule("report", "runs.tar.gz", "--recompute", "--out", "s.json", code=2).stderr
+
+
+def test_a_vast_number_of_ranks_is_refused_at_once():
+    write(resealed(packed(), "runs/0/rank.0.json", lambda record: record.update(world=10**12)))
+    assert f"{10**12} ranks" in perjoule("report", "runs.tar.gz", "--recompute", "--out", "s.json", code=2).stderr

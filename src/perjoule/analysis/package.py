@@ -23,6 +23,7 @@ from perjoule.core.errors import InputError, is_disk_full
 from perjoule.core.files import read_record
 from perjoule.core.run_folder import OK, RunFolder
 from perjoule.energy.files import files_of
+from perjoule.energy.journal import entries
 from perjoule.workloads import WORKLOADS
 
 MANIFEST, SUITE_COPY = "manifest.json", "suite.yaml"
@@ -128,8 +129,10 @@ def _check_journal(folder: RunFolder, record: dict[str, Any], ranks: int) -> Non
     files = files_of(folder.path / Path(record["energy_file"]).name)
     if not files or not files.journal.is_file():
         raise InputError(f"rank {record['rank']!r:.20}'s journal is missing.")
-    if record["world"] > MAX_FILES:
-        raise InputError(f"it has {ranks} of {record['world']} ranks' records.")
+    header = next(entries(files.journal, b"{"), {})
+    claimed = max(record["world"], header.get("world") or 0, header.get("rank") or 0)
+    if claimed > MAX_FILES:  # the missing ranks would be listed
+        raise InputError(f"it has the records of {ranks} of {claimed} ranks.")
 
 
 class _RationedStream:
