@@ -54,7 +54,7 @@ def _hardware(rank: Rank) -> Hardware:
 
 
 @dataclasses.dataclass
-class _Epoch:
+class _EpochState:
     job: ZeusJob
     trained: bool = False
     reached: bool = False
@@ -64,7 +64,7 @@ class _Epoch:
 class ZeusDataLoader(DataLoader):
     """With `max_epochs` it is the training loader, and `epochs()` runs the job. Without, it is for evaluation."""
 
-    _epoch: ClassVar[_Epoch | None] = None  # the one that is running: an evaluation loader has no other way to it
+    _epoch: ClassVar[_EpochState | None] = None  # the one that is running: an evaluation loader has no other way to it
     _in_use: ClassVar[bool] = False  # epochs() has been called, or the program has been told that it must be
 
     def __init__(self, *args: Any, max_epochs: int | None = None, **kwargs: Any) -> None:
@@ -88,7 +88,7 @@ class ZeusDataLoader(DataLoader):
             try:
                 job.start(collector)
                 for number in range(self._max_epochs):
-                    epoch = ZeusDataLoader._epoch = _Epoch(job)
+                    epoch = ZeusDataLoader._epoch = _EpochState(job)
                     yield number
                     if not epoch.trained:
                         raise InputError("an epoch took no batch from the training loader. Loop over it in each.")
@@ -116,7 +116,7 @@ class ZeusDataLoader(DataLoader):
             return super().__iter__()
         return self._training(epoch) if self._max_epochs and not epoch.trained else self._evaluation(epoch)
 
-    def _training(self, epoch: _Epoch) -> Iterator[Any]:
+    def _training(self, epoch: _EpochState) -> Iterator[Any]:
         epoch.trained = True
         epoch.job.begin_training()
         try:
@@ -129,7 +129,7 @@ class ZeusDataLoader(DataLoader):
             if self._epoch is epoch:
                 epoch.job.begin_evaluation()
 
-    def _evaluation(self, epoch: _Epoch) -> Iterator[Any]:
+    def _evaluation(self, epoch: _EpochState) -> Iterator[Any]:
         epoch.job.begin_evaluation()
         for batch in super().__iter__():
             epoch.eval_batches += 1

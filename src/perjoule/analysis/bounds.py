@@ -126,7 +126,7 @@ def judge_rule(rule: Rule, finished: Sequence[StoredRun], absent: Iterable[str] 
     return outcome
 
 
-class _Peers:
+class _PeerBounds:
     """The figures that can be judged among like runs, and the bounds that follow from them."""
 
     def __init__(self, rule: Rule, peers: Sequence[Reading]) -> None:
@@ -166,7 +166,7 @@ class _Peers:
 
 
 def _judge_peers(rule: Rule, readings_of_peers: list[Reading], several_places: bool, outcome: Outcome) -> None:
-    peers = _Peers(rule, readings_of_peers)
+    peers = _PeerBounds(rule, readings_of_peers)
     failures, too_good, passing = [], [], []
     for reading in readings_of_peers:
         judge = _judge_figure if reading.trust.judged else _judge_doubted
@@ -195,7 +195,7 @@ def _about(reading: Reading, code: str, verdict: str, reason: str, margin: float
     return Finding(code, verdict, reason, "", reading.hosts, reading.device, reading.value, margin, reading.run)
 
 
-def _judge_doubted(reading: Reading, peers: _Peers, outcome: Outcome) -> Finding:
+def _judge_doubted(reading: Reading, peers: _PeerBounds, outcome: Outcome) -> Finding:
     """Judges a doubted figure. It never passes, and fails where its peers show that the cause is the node's own."""
     doubt, value = reading.trust, reading.value
     if value is not None and (faults := peers.faults(value)):
@@ -207,7 +207,7 @@ def _judge_doubted(reading: Reading, peers: _Peers, outcome: Outcome) -> Finding
     return _about(reading, doubt.code, UNDECIDED, doubt.reason)
 
 
-def _judge_figure(reading: Reading, peers: _Peers, outcome: Outcome) -> Finding | None:
+def _judge_figure(reading: Reading, peers: _PeerBounds, outcome: Outcome) -> Finding | None:
     """Adds a figure's margin to the outcome, and returns a finding unless it passes."""
     value = reading.value or 0
     faults = peers.faults(value)

@@ -22,7 +22,7 @@ _EXACT = 1e-18  # a sum of squared relative errors that is only rounding
 Point = tuple[int, float]  # devices, and one run's cost
 
 
-class _Shape(NamedTuple):
+class _ScalingLaw(NamedTuple):
     """A power of -1 is a ring's all-reduce, 0 stands for a tree's logarithm, and 1 is Amdahl's law."""
 
     power: float
@@ -38,12 +38,12 @@ class _Shape(NamedTuple):
         return (1 - self.square) * size**self.power + self.square * size**2 if self.power else math.log(size)
 
 
-_SHAPES = [_Shape(step / _STEPS) for step in range(-_STEPS, 2 * _STEPS + 1)]
-_SHAPES += [_Shape(1, step / _STEPS) for step in reversed(range(_STEPS))]
+_SHAPES = [_ScalingLaw(step / _STEPS) for step in range(-_STEPS, 2 * _STEPS + 1)]
+_SHAPES += [_ScalingLaw(1, step / _STEPS) for step in reversed(range(_STEPS))]
 
 
 class _Law(NamedTuple):
-    shape: _Shape
+    shape: _ScalingLaw
     centre: float  # the weighted mean of the sizes' shapes
     level: float  # the cost there
     slope: float
@@ -61,7 +61,7 @@ class _Law(NamedTuple):
         return max(self.at(size, noise), self.at(1, noise) if size > 1 else 0)
 
 
-def _fit(sizes: dict[float, list[float]], shape: _Shape) -> _Law:
+def _fit(sizes: dict[float, list[float]], shape: _ScalingLaw) -> _Law:
     """Fits a law by least squares, with noise in proportion to the cost."""
     rows = []  # each run's weight, shape and cost
     for size, costs in sizes.items():

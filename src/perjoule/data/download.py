@@ -13,7 +13,7 @@ from perjoule.core.errors import InputError
 Progress = Callable[[int, int | None], None]
 
 
-class _Bar:
+class _PoochProgress:
     """A `Progress` in the form that pooch takes."""
 
     def __init__(self, progress: Progress) -> None:
@@ -38,7 +38,7 @@ def download(url: str, path: Path, remedy: str, progress: Progress | None = None
             raise ValueError("it redirects to an address without https")
 
     pooch.get_logger().setLevel(logging.WARNING)
-    bar = progress and _Bar(progress)
+    bar = progress and _PoochProgress(progress)
     downloader = pooch.HTTPDownloader(bar, chunk_size=2**20, timeout=60, hooks={"response": stay_on_https})
     try:
         pooch.retrieve(url, sha256, path.name, path.parent, downloader=downloader)

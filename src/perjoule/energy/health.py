@@ -132,7 +132,7 @@ class HealthMonitor(threading.Thread):
         self.join(_LAST_READ_S)
 
 
-class _Tally:
+class _HealthTally:
     """One GPU's readings, added up as they come."""
 
     def __init__(self, window: Sequence[tuple[float, float]]) -> None:
@@ -225,7 +225,7 @@ class _Tally:
 
 def summarise(events: Iterable[Mapping[str, Any]], window: Sequence[tuple[float, float]]) -> list[dict[str, Any]]:
     """Returns each GPU's identity and figures from a journal's health events. What is unknown is left out."""
-    tallies: dict[str, _Tally] = defaultdict(lambda: _Tally(window))
+    tallies: dict[str, _HealthTally] = defaultdict(lambda: _HealthTally(window))
     for event in events:
         tallies[event["gpu"]].add(event["at"], event["health"])
     return [{"name": name, **tally.summary()} for name, tally in tallies.items()]

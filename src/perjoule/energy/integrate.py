@@ -36,7 +36,7 @@ class Tally(NamedTuple):
     busy_known_s: float = 0.0
 
 
-class _Series:
+class _RunningTally:
     def __init__(self, moments: Sequence[float], gap_s: float) -> None:
         self._moments = [*moments, math.inf]
         self._gap_s = gap_s
@@ -81,14 +81,14 @@ class _Series:
         return Tally(*total)
 
 
-class Rejected(NamedTuple):
+class RejectedReadings(NamedTuple):
     """The power readings of a window that the device cannot have drawn."""
 
     samples: int = 0
     first_watts: float = 0.0
 
 
-class PowerSeries(_Series):
+class PowerSeries(_RunningTally):
     """The trapezoid rule, with the power interpolated at a window's edges and across impossible readings."""
 
     def __init__(self, moments: Sequence[float], gap_s: float, channel: Channel, possible: PowerRange) -> None:
@@ -140,17 +140,17 @@ class PowerSeries(_Series):
             self._rejected_before.append(self._rejected_before[-1])
         self._rejected_before[-1] += 1
 
-    def rejected(self, spans: Sequence[tuple[int, int]]) -> Rejected:
+    def rejected(self, spans: Sequence[tuple[int, int]]) -> RejectedReadings:
         samples, first_watts = 0, 0.0
         for span in spans:
             start, end = (bisect.bisect_right(self._stretches, at) for at in span)
             if start < end and not samples:
                 first_watts = self._first_watts[start]
             samples += self._rejected_before[end] - self._rejected_before[start]
-        return Rejected(samples, first_watts)
+        return RejectedReadings(samples, first_watts)
 
 
-class CounterSeries(_Series):
+class CounterSeries(_RunningTally):
     """Differences of an energy counter. Across a step that cannot be real, the last rate stands in."""
 
     def __init__(self, moments: Sequence[float], gap_s: float, channel: Channel, possible: PowerRange) -> None:

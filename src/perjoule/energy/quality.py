@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterable, NamedTuple
 
 from perjoule.energy.channel import ESTIMATED, MEASURED, REPLAY, Channel
-from perjoule.energy.integrate import Rejected, Tally
+from perjoule.energy.integrate import RejectedReadings, Tally
 from perjoule.energy.plausible import COUNTER_LAG_S, PowerRange, power_range
 
 GRADES = GOOD, FAIR, POOR = "good", "fair", "poor"  # of energy and of throughput, the best first
@@ -14,7 +14,7 @@ FAIR_BELOW_S, POOR_BELOW_S = 30.0, 5.0
 _COUNTER_ERROR = 0.002  # the share of a window that a stale counter value may cost
 _UNCOVERED = 0.01
 _SLOW_SAMPLING_S = 1.1
-_NONE_REJECTED = Rejected()
+_NONE_REJECTED = RejectedReadings()
 
 
 class Reason(NamedTuple):
@@ -73,7 +73,7 @@ def judge(
     counter: Tally,
     seconds: float,
     spans: int,
-    rejected: Rejected = _NONE_REJECTED,
+    rejected: RejectedReadings = _NONE_REJECTED,
     possible: PowerRange | None = None,
 ) -> Figure:
     """Chooses and grades a channel's figure. `seconds` is the window's length, summed over its `spans` occurrences."""
@@ -166,7 +166,9 @@ def _counter_fault(counter: Tally, possible: PowerRange, spans: int) -> str | No
     return None
 
 
-def _rejection_reasons(rejected: Rejected, possible: PowerRange, power: Tally, counter_used: bool) -> list[Reason]:
+def _rejection_reasons(
+    rejected: RejectedReadings, possible: PowerRange, power: Tally, counter_used: bool
+) -> list[Reason]:
     """Grades impossible readings as gaps are graded, by their share."""
     if not rejected.samples:
         return []

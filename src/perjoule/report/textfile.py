@@ -30,7 +30,7 @@ _FAMILIES = {
 }
 
 
-class _Series:
+class _Exposition:
     """Keeps one value for each set of labels. node_exporter would drop a second without a word."""
 
     def __init__(self, report: str) -> None:
@@ -56,7 +56,7 @@ def _escaped(text: str) -> str:
 
 def as_textfile(status: MachineStatus, report: str, now: datetime) -> str:
     """Writes the file. `report` labels every series, so that several files can share one collector."""
-    series = _Series(report)
+    series = _Exposition(report)
     series.add("report_timestamp_seconds", now.timestamp())
     series.add("verdict", _CODES[overall(status.findings)])
     _add_findings(series, "", [finding for finding in status.findings if not finding.hosts])
@@ -78,12 +78,12 @@ def status_section(status: MachineStatus, bar: float, remarks: Sequence[str]) ->
     return Section(title, [*remarks, *sentences], verdict=Badge(overall(status.findings)))
 
 
-def _add_findings(series: _Series, host: str, findings: Sequence[Finding]) -> None:
+def _add_findings(series: _Exposition, host: str, findings: Sequence[Finding]) -> None:
     for finding in findings:
         series.add("finding", 1, host=host, device=finding.device, code=finding.code, verdict=finding.verdict)
 
 
-def _add_node(series: _Series, host: str, node: NodeStatus, now: datetime) -> None:
+def _add_node(series: _Exposition, host: str, node: NodeStatus, now: datetime) -> None:
     if node.judged:
         series.add("node_verdict", _CODES[overall(node.findings)], host=host)
     _add_findings(series, host, node.findings)
@@ -94,7 +94,7 @@ def _add_node(series: _Series, host: str, node: NodeStatus, now: datetime) -> No
             series.add("device_health", value, host=host, device=device, metric=key)
 
 
-def _add_setting(series: _Series, host: str, latest: LatestFigures, now: datetime) -> None:
+def _add_setting(series: _Exposition, host: str, latest: LatestFigures, now: datetime) -> None:
     labels = {"host": host, "benchmark": latest.line.setting.work.workload, "setting": latest.line.name}
     series.add("run_timestamp_seconds", latest.date.timestamp(), **labels)
     series.add("run_age_seconds", round((now - latest.date).total_seconds()), **labels)

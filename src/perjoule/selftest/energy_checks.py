@@ -51,7 +51,7 @@ def _own_cores(ranks: str, hosts: dict[str, list[dict[str, Any]]]) -> CheckResul
     return judged(threads <= cores, measured, "Lower taskspernode or threadspertask, or check the CPU binding.")
 
 
-class _Sensor(NamedTuple):
+class _RankChannel(NamedTuple):
     record: dict[str, Any]  # of the rank that read it
     recording: Recording
     channel: Channel
@@ -69,12 +69,14 @@ class _Sensor(NamedTuple):
         return joules / window.seconds if joules is not None and window.seconds else math.nan
 
 
-def _sensors(trial: TrialOutcome) -> tuple[list[_Sensor], list[str]]:
+def _sensors(trial: TrialOutcome) -> tuple[list[_RankChannel], list[str]]:
     """Return the sensors that were read, and what was said of those that could not be."""
     sensors, missing = [], []
     for record in trial.records:
         recording = read_summary(trial.folder / record["summary"])
-        sensors += [_Sensor(record, recording, channel) for channel in recording.channels if channel.kind == MEASURED]
+        sensors += [
+            _RankChannel(record, recording, channel) for channel in recording.channels if channel.kind == MEASURED
+        ]
         missing += [f"rank {record['rank']} on {recording.host}: {text}" for text in recording.missing]
     return sensors, missing
 
@@ -121,7 +123,7 @@ def own_sensor(trial: TrialOutcome) -> CheckResult:
     return judged(rise >= _DEVICE_RISE, measured, remedy)
 
 
-def _node_sensors(sensors: list[_Sensor]) -> CheckResult:
+def _node_sensors(sensors: list[_RankChannel]) -> CheckResult:
     rises = []
     for host in {sensor.record["host"] for sensor in sensors}:
         on_host = [sensor for sensor in sensors if sensor.record["host"] == host]

@@ -55,7 +55,7 @@ class _Board(NamedTuple):
     for_slice: bool = False
 
 
-class _Gpu:
+class _GpuReader:
     def __init__(self, nvml: _Nvml, handle: Any, index: int, uuid: str, is_slice: bool, target: Target) -> None:
         self._nvml, self._handle, self._target = nvml, handle, target
         sliced = is_slice or (nvml.get("the MIG mode", "nvmlDeviceGetMigMode", handle) or [0])[0]
@@ -142,11 +142,11 @@ class NvmlSensor:
             raise SensorAbsent("no NVIDIA GPU is visible to this process")
         self._states = SlowCalls(self._nvml, "throttling and other users", self._renew_states)
 
-    def _open(self, place: int, uuid: str | None, handle: Any, is_slice: bool) -> _Gpu:
+    def _open(self, place: int, uuid: str | None, handle: Any, is_slice: bool) -> _GpuReader:
         index = self._nvml.get("the GPU's number", "nvmlDeviceGetIndex", handle)
         index = place if index is None else index
         uuid = uuid or unidentified(index, self._target, self.doubts)
-        return _Gpu(self._nvml, handle, index, uuid, is_slice, self._target)
+        return _GpuReader(self._nvml, handle, index, uuid, is_slice, self._target)
 
     def _select(self) -> list[_Board]:
         setting = os.environ.get("CUDA_VISIBLE_DEVICES")

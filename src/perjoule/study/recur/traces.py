@@ -79,7 +79,7 @@ def traced_gpus(folder: Path) -> list[str]:
     return gpus
 
 
-class _Row:
+class _TraceRow:
     def __init__(self, where: str, cells: dict[str, str]) -> None:
         self.where, self.cells = where, cells
         names = [cells.get(column, "").lower().removeprefix("'") for column in ("dataset", "network", "optimizer")]
@@ -103,7 +103,7 @@ class _Row:
         return int(value)
 
 
-def _rows(path: Path, columns: tuple[str, ...], cut: list[str]) -> Iterator[_Row]:
+def _rows(path: Path, columns: tuple[str, ...], cut: list[str]) -> Iterator[_TraceRow]:
     """Yield a trace file's rows. A last row that may have been cut is named in `cut` instead."""
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"{path} is larger than {MOST_BYTES >> 20} MiB. Keep only the workloads that you simulate.")
@@ -132,7 +132,7 @@ def _rows(path: Path, columns: tuple[str, ...], cut: list[str]) -> Iterator[_Row
         if len(cells) > len(header):
             raise InputError(f"{path}, line {line} has more cells than the header. Quote cells that hold a separator.")
         if cells[0].lower() != header[0] or names(cells) != header:  # files joined with `cat` repeat it
-            yield _Row(f"{path}, line {line}", dict(zip(header, cells, strict=False)))
+            yield _TraceRow(f"{path}, line {line}", dict(zip(header, cells, strict=False)))
 
 
 def _read_runs(path: Path, cut: list[str]) -> dict[TracedWorkload, dict[float, Runs]]:
