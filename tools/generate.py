@@ -83,8 +83,11 @@ def tables():
 
 
 def scripts():
-    benchmarks = [find_benchmark(name) for name in NAMES if name not in SHIPPED]
-    return {f"jube/{benchmark.script}": generated_script(benchmark, ROOT) for benchmark in benchmarks}
+    texts = {}
+    for benchmark in [find_benchmark(name) for name in NAMES if name not in SHIPPED]:
+        name = f"jube/{benchmark.script}"
+        texts[name] = generated_script(benchmark, ROOT, read(name) if (ROOT / name).exists() else "")
+    return texts
 
 
 def table(titles, rows):

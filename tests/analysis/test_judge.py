@@ -150,7 +150,7 @@ def test_all_five_commands_agree_on_what_may_be_judged(names, speed):
 
 def test_every_code_is_in_the_manual():
     source = " ".join(path.read_text() for path in (ROOT / "src/perjoule/analysis").glob("*.py"))
-    codes = set(re.findall(r'(?:[Ff]inding|Trust|skip|Suspect)\(\s*"([a-z_]+)"', source))
+    codes = set(re.findall(r'(?:[Ff]inding|Trust|skip|Suspect|offer\.fail)\(\s*"([a-z_]+)"', source))
     page = (ROOT / "docs/reference/verdicts.md").read_text()
     assert len(codes) > 25 and [code for code in codes if f"`{code}`" not in page] == []
 

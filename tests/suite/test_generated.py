@@ -8,7 +8,9 @@ import pytest
 import yaml
 from support.commands import ROOT, perjoule
 
-from perjoule.suite.benchmarks import SHIPPED
+from perjoule.core.metrics import Metric
+from perjoule.suite.benchmarks import SHIPPED, find_benchmark
+from perjoule.suite.jube_script import generated_script
 from perjoule.workloads import find
 
 
@@ -17,6 +19,14 @@ def test_nothing_that_repeats_a_declaration_is_stale():
     assert {"docs/reference/cli.md", "jube/shared/table.yaml", "benchmarks/gpt2/common.yaml"} <= set(files)
     stale = [name for name, text in files.items() if (ROOT / name).read_text(encoding="utf-8") != text]
     assert not stale, "run `make generate`"
+
+
+def test_the_column_of_a_new_metric_comes_last(monkeypatch):
+    earlier, workload = (ROOT / "jube/probes.yaml").read_text(), find("probes")
+    monkeypatch.setattr(workload, "metrics", (Metric("new", "New", "New"), *workload.metrics))
+    script = generated_script(find_benchmark("probes"), ROOT, earlier)
+    before, after = (re.findall(r'title: "(.*?)"', text) for text in (earlier, script))
+    assert after == [*before, "New"]
 
 
 def asked_for(file):

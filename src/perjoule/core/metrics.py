@@ -47,7 +47,7 @@ def efficiency(unit: str) -> Metric:
 
 
 NODE_ENERGY = Metric("node_energy_wh", "Node energy (Wh)", "NodeEnergy(Wh)", "Wh", needs_energy=True)
-# Of every workload, beside its rate and its efficiency.
+# Of every workload, beside its rate and its efficiency. A new one goes last, and so does its column.
 COMMON = (
     Metric("power_per_device_w", "W/device", "Power/Device(W)", "W", needs_energy=True, headline=True),
     Metric("energy_wh", "Energy (Wh)", "Energy(Wh)", "Wh", needs_energy=True),

@@ -11,7 +11,7 @@ from typing import Any
 
 from perjoule.core.command_words import placeholders
 from perjoule.core.errors import InputError
-from perjoule.core.metrics import NODE_ENERGY
+from perjoule.core.metrics import COMMON, NODE_ENERGY
 from perjoule.core.parameters import Parameter
 from perjoule.core.spec import Spec
 from perjoule.core.workload import Workload
@@ -83,8 +83,17 @@ def _columns(workload: Workload[Any]) -> list[tuple[str, str]]:
     settings = titled(*dataset, "nodes", *workload.settings(workload.spec(), 1), "status")
     metrics = {metric.key: metric.column for metric in workload.all_metrics if metric.column}
     # A released column keeps its place, so a later one comes last.
-    last = [("run_hosts", "Hosts"), ("run_date", "Date"), (NODE_ENERGY.key, metrics.pop(NODE_ENERGY.key))]
+    last = [("run_hosts", "Hosts"), ("run_date", "Date")]
+    for metric in COMMON[COMMON.index(NODE_ENERGY) :]:
+        if metric.column:
+            last.append((metric.key, metrics.pop(metric.key)))
     return [*_FIRST.items(), *settings, *metrics.items(), *titled(*_LAST), *last]
+
+
+def _in_order_of(earlier: str, columns: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Return the columns in the order of an earlier script, and then those that it lacks."""
+    places = {key: place for place, key in enumerate(re.findall(r"_: row_(\w+)", earlier))}
+    return sorted(columns, key=lambda column: places.get(column[0], len(places)))
 
 
 def script_text(benchmark: Benchmark, suite: Path) -> str:
@@ -94,13 +103,13 @@ def script_text(benchmark: Benchmark, suite: Path) -> str:
     return generated_script(benchmark, suite)
 
 
-def generated_script(benchmark: Benchmark, suite: Path) -> str:
-    """Write out the script of a workload that has none."""
+def generated_script(benchmark: Benchmark, suite: Path, earlier: str = "") -> str:
+    """Write out a workload's script. The columns of the `earlier` script, which it replaces, keep their places."""
     workload = find(benchmark.workload)
     template = (suite / "jube" / "workload.yaml.in").read_text(encoding="utf-8")
     taken = parameter_names(template + (suite / "platform" / "system.yaml").read_text(encoding="utf-8"))
     taken |= {*SET_BY_TAGS, *CONTROLS, "datadir", "out", "deadline", "help"}
-    columns, shared = _columns(workload), Spec.__dataclass_fields__
+    columns, shared = _in_order_of(earlier, _columns(workload)), Spec.__dataclass_fields__
     unfit = [p.jube for p in workload.spec.parameters() if p.name not in shared and p.jube in taken]
     unfit += [p.jube for p in workload.spec.parameters() if not re.fullmatch("(?!jube_)[a-z][a-z0-9_]*", p.jube)]
     if unfit:
