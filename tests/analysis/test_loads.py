@@ -19,9 +19,10 @@ CURVE = {1: (100, 10), 8: (700, 12), 64: (4000, 40), 512: (9000, 150)}
 NUMBERS = itertools.count()
 
 
-def made(folder, concurrency, rate, tpot, cached=0, ttft_s=(0.2, 0.2), **options):
+def made(folder, concurrency, rate, tpot, cached=0, ttft_s=(0.2, 0.2), requests=None, **options):
     figures = {"ttft_p50_ms": 100, "ttft_p99_ms": 200, "tpot_p50_ms": tpot / 2, "tpot_p99_ms": tpot}
-    figures.update(within_limits_percent=100, window_requests=500, client_cpu_percent=5, client_lag_p99_ms=1)
+    requests = requests or max(100, 60 * rate // 256)
+    figures.update(within_limits_percent=100, window_requests=requests, client_cpu_percent=5, client_lag_p99_ms=1)
     window = {"work": 60 * rate, "prompt_tokens": 1024, "cached_tokens": cached, "open_s": 60, "lag_median_s": 0}
     window.update(ttft_s=ttft_s, due_s=[10, 50])
     path = Path(folder, str(next(NUMBERS)))
@@ -76,6 +77,13 @@ def test_a_rate_that_the_server_cannot_sustain_holds_nothing_up():
     made("runs", None, 4000, 120, request_rate=30.0, ttft_s=(5, 30))
     assert answer() == ("request_rate 3", [])
     in_process.perjoule("plan", "runs", "--tokens", "1", "--deadline-days", "1")
+
+
+def test_a_server_that_falls_behind_with_a_steady_first_token_is_not_the_cheapest_for_sure():
+    made("runs", None, 2560, 12, request_rate=10.0, requests=600)
+    assert answer() == ("request_rate 10", [])
+    made("runs", None, 9000, 60, request_rate=40.0, requests=2400)  # it was asked for 10,240 tokens a second
+    assert answer() == ("request_rate 40", ["unsteady"])
 
 
 def test_a_load_whose_noise_reaches_the_limit_is_undecided():

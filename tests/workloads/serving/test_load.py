@@ -61,6 +61,13 @@ def test_the_figures_are_those_that_the_server_took(nvml, usage, load):
     assert result["energy"]["source"] == "pynvml:gpu" and "shared_device" not in result["energy"]["reason_codes"]
 
 
+def test_an_open_loop_has_the_rate_that_was_asked_for_wherever_its_window_begins():
+    with running_server() as url:
+        for warmup in (0.3, 1):
+            figures = serve(f"run{warmup}", url=url, request_rate=2.5, duration=1.9, warmup_seconds=warmup)["metrics"]
+            assert figures["window_requests"] == 5 and figures["window_s"] == approx(2, abs=0.1)
+
+
 def test_only_requests_within_both_limits_are_good():
     with running_server(ttft=0.05, gap=0.01) as url:
         for out, limits in {"first": {"ttft_limit_ms": 40}, "each": {"tpot_limit_ms": 1}}.items():

@@ -15,6 +15,7 @@ _P99_LAG, _P99_LAG_MS = 0.10, 50
 _CACHED, _CACHED_BY_CHANCE = 0.01, 4  # of a prompt; and the start token with a few words that happen to agree
 _PROMPT_ERROR = 0.02
 _OVERLOAD, _OVERLOAD_S = 0.05, 1.0  # the wait grows by this share of the time that passes, and by this much
+_BACKLOG_BY_CHANCE = 2  # answers, which may slip over the window's edge
 _IDLE_PERCENT = 1.0  # of the time in which a request was open
 
 
@@ -23,7 +24,7 @@ def doubts(spec: ServingSpec, figures: dict[str, Any], window: dict[str, Any]) -
         "client_bound": _client_bound(figures, window),
         "cached_prompts": _cached_prompts(window),
         "prompt_length": _prompt_length(spec, window),
-        DRIFT: _overload(spec, window),
+        DRIFT: _overload(spec, window) or _backlog(spec, figures, window),
         "idle_gpus": _idle_gpus(figures, window),
     }
     return [Disturbance(code, POOR, text) for code, text in found.items() if text]
@@ -63,6 +64,18 @@ def _overload(spec: ServingSpec, window: dict[str, Any]) -> str | None:
     return (
         f"drift: the wait for the first token grew from {early_s:.3g} s to {late_s:.3g} s within the window, "
         "so the server cannot sustain this load (lower request_rate)"
+    )
+
+
+def _backlog(spec: ServingSpec, figures: dict[str, Any], window: dict[str, Any]) -> str | None:
+    """A server that takes every request at once keeps its time to the first token, and falls behind all the same."""
+    assert spec.output_tokens
+    due, answered = figures["window_requests"], window["work"] / spec.output_tokens
+    if not spec.request_rate or due - answered <= max(_OVERLOAD * due, _BACKLOG_BY_CHANCE):
+        return None
+    return (
+        f"drift: the server gave only {answered / due:.0%} of the tokens that were asked for within the window, "
+        "so it cannot sustain this load (lower request_rate)"
     )
 
 

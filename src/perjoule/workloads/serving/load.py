@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import random
 import threading
 import time
 from typing import Any, Callable, Coroutine, NamedTuple
@@ -11,6 +10,7 @@ from typing import Any, Callable, Coroutine, NamedTuple
 from perjoule.core.errors import RunFailure
 from perjoule.recording.recorder import STEADY
 from perjoule.workloads.serving.answer import Answer
+from perjoule.workloads.serving.arrivals import Arrivals
 from perjoule.workloads.serving.client import Client
 from perjoule.workloads.serving.spec import MOST_OPEN, ServingSpec
 
@@ -40,6 +40,9 @@ class Load:
         self._failure: BaseException | None = None
         self._completed = threading.Event()
         self._released_until = 0.0  # every request that was due before this has been sent
+        self._arrivals: Arrivals | None = None
+        if spec.request_rate and spec.duration:
+            self._arrivals = Arrivals.lasting(spec.duration, spec.request_rate, _LEAST_REQUESTS, spec.seed)
 
     def measure(self, begin: Callable[[str | None], float], watch: Callable[[], None]) -> Observed:
         """Runs the load through its warm-up and window. `begin` marks a phase, and `watch` raises if the server died.
@@ -47,17 +50,17 @@ class Load:
         The load goes on until the window's last request is done, so that no request has the server to itself.
         """
         spec, self._watch = self._spec, watch
-        assert spec.duration and spec.warmup_seconds is not None
+        assert spec.warmup_seconds is not None
         warm = begin("warmup") + spec.warmup_seconds
         running = self._client.submit(self._run())
         try:
             self._wait(lambda: time.monotonic() >= warm and self._are_done(spec.concurrency or 1))
             self._await_edge()
             start, cpu_s, ticks, earlier = begin(STEADY), time.process_time(), len(self._lags_s), len(self._answers)
-            due_end = start + spec.duration
-            self._wait(lambda: time.monotonic() >= due_end and self._are_done(earlier + 1))
-            self._wait(lambda: len(self._answers) >= earlier + _LEAST_REQUESTS)
-            self._await_edge()
+            if self._arrivals:
+                self._await_whole_periods(start, self._arrivals.period_s, earlier)
+            else:
+                self._await_duration(start, earlier)
             end, cpu_s = begin("drain"), time.process_time() - cpu_s
             self._wait(lambda: self._released_until >= end)
             answers = [answer for answer in self._answers[:] if answer.due < end]
@@ -66,6 +69,21 @@ class Load:
             return Observed(start, end, answers, self._lags_s[ticks:], cpu_s)
         finally:
             running.cancel()
+
+    def _await_duration(self, start: float, earlier: int) -> None:
+        """Waits out a closed loop's window, before which `earlier` requests were due."""
+        assert self._spec.duration
+        self._wait_until(start + self._spec.duration)
+        self._wait(lambda: self._are_done(earlier + 1) and len(self._answers) >= earlier + _LEAST_REQUESTS)
+        self._await_edge()
+
+    def _await_whole_periods(self, start: float, period_s: float, earlier: int) -> None:
+        """Waits out an open loop's window. What is open at its end then mirrors what was open at its start."""
+        end = start + period_s
+        self._wait_until(end)
+        while not self._are_done(earlier + 1):
+            end += period_s
+            self._wait_until(end)
 
     def _are_done(self, count: int) -> bool:
         """Whether the first `count` requests have been answered."""
@@ -76,6 +94,11 @@ class Load:
             self._check()
             time.sleep(0.05)
         self._check()
+
+    def _wait_until(self, moment: float) -> None:
+        while (left_s := moment - time.monotonic()) > 0:
+            time.sleep(min(left_s, 0.05))
+            self._check()
 
     def _await_edge(self) -> None:
         """A closed loop's window begins and ends with a request, so that it holds prompts and outputs in proportion."""
@@ -133,15 +156,16 @@ class Load:
     async def _release_at_poisson_times(self) -> None:
         """The times depend on the seed alone, so every node gets the same, and never on the server's answers."""
         spec = self._spec
-        assert spec.request_rate and spec.output_tokens
-        gaps, due = random.Random(spec.seed), time.monotonic()
-        while len(self._open) < MOST_OPEN:
+        assert self._arrivals and spec.output_tokens
+        first = time.monotonic()
+        for seconds in self._arrivals.times():
+            due = self._released_until = first + seconds
+            if len(self._open) >= MOST_OPEN:
+                raise RunFailure(f"{MOST_OPEN} requests are open: this load cannot be sustained. Lower request_rate.")
             prompt = self._prompt()
             if due > time.monotonic():
                 await asyncio.sleep(due - time.monotonic())
             self._spawn(self._request(prompt, self._enter(due, spec.output_tokens)))
-            due = self._released_until = due + gaps.expovariate(spec.request_rate)
-        raise RunFailure(f"{MOST_OPEN} requests are open, so this load cannot be sustained. Lower request_rate.")
 
     def _enter(self, due: float, length: int) -> Answer:
         answer = Answer(due, length)
