@@ -11,6 +11,11 @@ from support.in_process import perjoule
 from support.made_fleet import result, store, store_as_jube
 from support.made_gpus import NETWORK, each_node, fleet, pairs, training
 
+from perjoule.analysis.diagnosis import diagnose
+from perjoule.analysis.fleet import fleets, like_settings
+from perjoule.analysis.run import run_from
+from perjoule.report.nodes import nodes_section
+
 RUNS = Path("runs")
 PROBES = "{metric: matmul_tflops, at_least: 600}", "{metric: host_to_device_gb_per_s, at_least: 45}"
 SLOW, SLOW_LINK = {"matmul_tflops": 0.8}, {"host_to_device_gb_per_s": 0.5}
@@ -39,6 +44,7 @@ def on_gpu_2(*codes):
     [
         ({**HOT, "thermal_throttled_percent": 60}, on_gpu_2("cooling")),
         (HOT, on_gpu_2("cooling")),
+        ({**HOT, "thermal_throttled_percent": 2}, on_gpu_2("cooling")),
         ({**SLOW, **BRAKED}, on_gpu_2("power_supply")),
         ({**SLOW, **LOW_CLOCK, "hardware_slowdown_percent": 90}, on_gpu_2("power_supply")),
         ({**SLOW, **LOW_CLOCK, "enforced_limit_w": 560, "power_capped_percent": 99}, on_gpu_2("power_limit")),
@@ -76,6 +82,14 @@ def test_what_every_node_has_is_no_cause():
     assert causes(check(each_node(nodes))) == {"n003": on_gpu_2("unknown")}
 
 
+def test_where_all_clocks_are_set_and_no_reason_is_named_a_hot_gpu_is_not_taken_for_a_setting():
+    nodes = fleet(8, n003={2: HOT}, n004={2: {**SLOW, **LOW_CLOCK}})
+    for gpus in nodes.values():
+        for gpu in gpus:
+            gpu.update(set_clocks_percent=100, power_capped_percent=None, thermal_throttled_percent=None)
+    assert causes(check(each_node(nodes))) == {"n003": on_gpu_2("cooling"), "n004": on_gpu_2("unknown")}
+
+
 def test_a_node_with_a_slow_network_is_told_from_its_partners():
     record = check(pairs(fleet(8), slow=["n003"]), f"{{metric: {NETWORK}, at_least: 150}}")
     assert causes(record) == {"n003": [("network", None)]} and record["failing_nodes"] == "n003"
@@ -87,6 +101,9 @@ def test_in_training_the_gpu_that_holds_the_others_up_is_named():
     results = [training({h: nodes[h] for h in hosts[at : at + 2]}, 0.8 if at == 2 else 1) for at in (0, 2, 4)]
     record = check(results, "{metric: tokens_per_second, at_least: 90000}")
     assert causes(record) == {"n003": on_gpu_2("cooling"), "n004": [("held_up", None)]}
+    page = perjoule("report", RUNS, "--contract", "contract.yaml", "--out", "page.md", code=1).stdout
+    returned = page.partition("Nodes to return")[2].partition("Checks")[0]
+    assert "n003" in returned and "n004" not in returned
     findings = record["diagnoses"][0]["findings"]
     assert {("beyond_bound", None), ("straggler", "GPU 2")} <= {(f["code"], f["device"]) for f in findings}
     assert shlex.split(record["diagnoses"][0]["repeat"][0]) == shlex.split(
@@ -203,3 +220,10 @@ def test_the_slowest_gpus_of_a_real_fleet_are_hot_and_draw_too_little(test_data)
         assert cause["code"] == "cooling" and f"{heat:.0f} °C against 66 °C" in cause["evidence"]
         assert f"{watts:.0f} W against 297 W" in cause["evidence"]
     assert len(results) == 392 and len(named) <= 0.05 * 392
+
+    # The chart of power names those, and not the sound ones that draw a little more than the rest.
+    settings = like_settings([run_from(each, Path()) for each in results])
+    all_fleets = fleets(settings)
+    charts = nodes_section(all_fleets, [], lambda _: "#000000", diagnose(settings, all_fleets)).charts
+    (power,) = (chart for chart in charts if chart.title.startswith("W/device"))
+    assert {label.split()[0] for label in power.y.ticks.values() if label.startswith("GPU-")} == named.keys()

@@ -6,6 +6,7 @@ that is only inferred needs several signs that agree.
 
 from __future__ import annotations
 
+import bisect
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -51,7 +52,7 @@ class Cause(NamedTuple):
 class Spread(NamedTuple):
     """One figure over a GPU's peers."""
 
-    values: list[float]
+    values: list[float]  # in ascending order
     median: float
     deviation: float | None  # None among few
 
@@ -127,7 +128,7 @@ class Peers:
 def _spread(values: list[float]) -> Spread | None:
     if not values:
         return None
-    return Spread(values, statistics.median(values), robust_deviation(values) if len(values) >= _MANY else None)
+    return Spread(sorted(values), statistics.median(values), robust_deviation(values) if len(values) >= _MANY else None)
 
 
 def typical(readings: Sequence[DeviceHealth]) -> DeviceHealth:
@@ -192,7 +193,7 @@ def _brake(gpu: DeviceHealth, peers: Peers, seen: dict[str, str]) -> Cause | Non
 
 def _is_rare(spread: Spread, value: float) -> bool:
     """Whether few peers have so low a figure."""
-    return sum(other <= value for other in spread.values) <= _RARE * len(spread.values)
+    return bisect.bisect_right(spread.values, value) <= _RARE * len(spread.values)
 
 
 def _lower_limit(gpu: DeviceHealth, peers: Peers) -> Cause | None:
@@ -211,6 +212,12 @@ def _lower_limit(gpu: DeviceHealth, peers: Peers) -> Cause | None:
 def _set_clocks(gpu: DeviceHealth, peers: Peers) -> Cause | None:
     """Finds clocks that were set lower than the peers'. Many sites set those of every GPU."""
     if gpu.metrics.get(health.SET_CLOCKS.key, 0) < 50 or _was_held_down(gpu):
+        return None
+    # An MI200 names no reason, so its clock may be set and yet be lower for its heat or its limit.
+    if peers.is_hotter(gpu, 4, 1) or peers.shortfall(gpu, LIMIT) >= _LOWER:
+        return None
+    of_peers = peers.spread(gpu, health.SET_CLOCKS.key)
+    if health.THERMAL.key not in gpu.metrics and of_peers and of_peers.median >= 50:
         return None
     lower_by = peers.shortfall(gpu, _CLOCK)
     if not peers.is_far_below(gpu, _CLOCK, _LOWER, _LOWER):
@@ -245,7 +252,7 @@ def _narrower(gpu: DeviceHealth, peers: Peers, key: str, words: str, slows: froz
     spread = peers.spread(gpu, key, same_slot=True)
     if not spread or gpu.metrics[key] >= spread.median:
         return None
-    own, usual = gpu.metrics[key], statistics.median_high(spread.values)
+    own, usual = gpu.metrics[key], spread.values[len(spread.values) // 2]
     evidence = [f"{words.format(own)} against {words.format(usual)} {peers.noun}"]
     return Cause(NARROW_LINK, gpu.device, evidence, slows, is_fault=_is_rare(spread, own))
 

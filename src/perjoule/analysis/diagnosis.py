@@ -25,6 +25,7 @@ from perjoule.analysis.health import judge_health
 from perjoule.analysis.history import History, is_judged, subject
 from perjoule.analysis.readings import is_pipeline, medians
 from perjoule.analysis.repeats import RunGroup
+from perjoule.analysis.roles import UNASKED, Role, traits_of
 from perjoule.analysis.run import DeviceHealth, StoredRun
 from perjoule.analysis.timeline import MetricSeries
 from perjoule.analysis.trust import JUDGED
@@ -61,6 +62,11 @@ class Diagnosis:
         return any(self.host in finding.blamed for finding in self.findings)
 
     @property
+    def was_held_up(self) -> bool:
+        """Whether all that it did wrong was to run with a sick node."""
+        return {cause.code for cause in self.causes} == {HELD_UP}
+
+    @property
     def has_cause(self) -> bool:
         return any(cause.code not in (UNKNOWN, HELD_UP) for cause in self.causes)
 
@@ -82,14 +88,14 @@ def diagnose_acceptance(acceptance: Acceptance) -> list[Diagnosis]:
     findings = []
     for outcome in acceptance.outcomes:
         name = outcome.rule.name if outcome.rule else ""
-        title = _title(outcome.metric) if outcome.metric else ""
+        title = title_with_unit(outcome.metric) if outcome.metric else ""
         topic = ", ".join(filter(None, (name, title)))
         findings += [finding._replace(subject=topic) for finding in outcome.findings]
     settings = like_settings(acceptance.runs)
-    return diagnose(settings, fleets(settings, acceptance), findings)
+    return diagnose(settings, fleets(settings), findings)
 
 
-def _title(metric: Metric) -> str:
+def title_with_unit(metric: Metric) -> str:
     """Returns a metric's title with its unit, which that of a health metric lacks."""
     return f"{metric.title} ({metric.unit})" if health.is_health(metric) and metric.unit else metric.title
 
@@ -117,15 +123,23 @@ def diagnose_history(history: History) -> list[Diagnosis]:
 def _losses_over_time(track: MetricSeries, latest: Sequence[StoredRun], failures: list[Finding]) -> Iterator[Finding]:
     """Yields a finding for each place that failed the gate, or whose figure has plainly fallen."""
     runs = {run.place: run for run in latest}
+    by_host: dict[str, Finding] = {}  # a failure that several nodes share names them all
+    by_place: dict[tuple[str, ...], Finding] = {}
+    for failure in failures:
+        # The failure of a setting as a whole names no host.
+        hosts = failure.hosts if failure.hosts or len(runs) > 1 else latest[0].hosts
+        by_host.update(dict.fromkeys(hosts, failure))
+        by_place[tuple(sorted(hosts))] = failure
     of_nodes = {node.line.place: node for node in track.of_nodes}
     for place, run in runs.items():
         about = {"subject": track.metric.title, "metric": track.metric.key, "hosts": place, "run": run}
-        # The failure of a setting as a whole names no host.
-        own = [f for f in failures if set(place) <= set(f.hosts) or (not f.hosts and len(runs) == 1)]
+        own = by_place.get(place)
+        if not own and len(place) == 1:
+            own = by_host.get(place[0])
         series = of_nodes.get(place) if of_nodes else track
         if own:
-            has_blame = track.line.is_on_each_node and own[0].hosts == place
-            yield own[0]._replace(blamed=own[0].blamed if has_blame else place, **about)  # type: ignore[arg-type]
+            has_blame = track.line.is_on_each_node and own.hosts == place
+            yield own._replace(blamed=own.blamed if has_blame else place, **about)  # type: ignore[arg-type]
         elif series and series.ratio and series.ratio < _PLAIN_LOSS and series.changes:
             reason = f"it is at {series.ratio:.4f} of its best stable stretch"
             yield Finding(STANDS_OUT, NOTED, reason, value=series.ratio, **about)  # type: ignore[arg-type]
@@ -144,17 +158,25 @@ def diagnose(
         if finding.run and finding.run.status != UNTESTED:
             by_run[id(finding.run)].append(finding)
 
+    earlier_by_request = defaultdict(list)
+    for run in earlier:
+        earlier_by_request[_request(run)].append(run)
+
     diagnoses: dict[str, Diagnosis] = {}
     for setting in settings:
         own = list(chain.from_iterable(by_run.pop(id(run), ()) for run in setting.runs))
-        alike = [run for run in earlier if run.description.title == setting.work.model]
-        _Setting(setting.runs, own, alike).add_to(diagnoses)
+        _Setting(setting.runs, own, earlier_by_request[_request(setting.runs[0])]).add_to(diagnoses)
     for of_failed_run in by_run.values():
         assert of_failed_run[0].run
         _Setting([of_failed_run[0].run], of_failed_run, ()).add_to(diagnoses)
     for diagnosis in diagnoses.values():
         _tidy(diagnosis)
     return sorted(diagnoses.values(), key=lambda each: (not each.fails, not each.has_cause, each.host))
+
+
+def _request(run: StoredRun) -> tuple[str, frozenset[tuple[str, object]]]:
+    """Returns what the runs of one history share."""
+    return run.set_name, frozenset(traits_of(run, UNASKED | Role.SWITCH).items())
 
 
 def _without_repeats(findings: Iterable[Finding]) -> Iterator[Finding]:
@@ -225,6 +247,7 @@ class _Setting:
         self._earlier = _typical_gpus(earlier, set())
         self._peers = Peers(list(chain(*self._gpus.values())), list(chain(*self._earlier.values())))
         self._losses: dict[str, dict[str, dict[str, tuple[float, float]]]] = {}
+        self._versions: dict[tuple[str, str, str], tuple[int, float]] = {}
         self._symptoms: dict[str, list[_Symptom]] = defaultdict(list)
         self._causes: dict[str, list[Cause]] = defaultdict(list)
 
@@ -259,10 +282,11 @@ class _Setting:
             diagnosis.causes.append(Finding(cause.code, NOTED, reason, hosts=(host,), device=cause.device, run=runs[0]))
         diagnosis.causes += unexplained
         devices = {each.device for each in (*findings, *diagnosis.causes)}
-        diagnosis.gpus.update(
-            (gpu.device, gpu) for gpu in self._gpus.get(host, ()) if devices & {gpu.device, gpu.channel}
-        )
-        diagnosis.commands += [repeat_command(run) for run in {run.place: run for run in runs}.values()]
+        for gpu in self._gpus.get(host, ()):
+            if devices & {gpu.device, gpu.channel}:
+                diagnosis.gpus[gpu.device] = gpu
+        by_place = {run.place: run for run in runs}
+        diagnosis.commands += map(repeat_command, by_place.values())
 
     def _is_symptom(self, finding: Finding) -> bool:
         """Whether a finding says that something was too slow."""
@@ -316,7 +340,9 @@ class _Setting:
             if run.device_metrics or len(run.health) < 2 or run.place in seen or is_pipeline(run):
                 continue
             seen.add(run.place)
-            gpus = [gpu for gpu in chain(*(self._gpus.get(host, ()) for host in run.hosts)) if clock in gpu.metrics]
+            gpus: list[DeviceHealth] = []
+            for host in run.hosts:
+                gpus += [gpu for gpu in self._gpus.get(host, ()) if clock in gpu.metrics]
             if len(gpus) < 2:
                 continue
             slowest, *others = sorted(gpus, key=lambda gpu: gpu.metrics[clock])
@@ -334,16 +360,18 @@ class _Setting:
     def _infer(self, gpu: DeviceHealth) -> None:
         """Looks for a cause that the driver does not state, on a GPU that is slow."""
         host, speed = gpu.host, self._speed
-        if any(cause.device == gpu.device and cause.code in causes.LOWERS_CLOCK for cause in self._causes[host]):
-            return
+        for cause in self._causes[host]:
+            is_enough = cause.is_fault or (cause.code == causes.POWER_LIMIT and cause.slows)
+            if cause.device == gpu.device and cause.code in causes.LOWERS_CLOCK and is_enough:
+                return
         symptoms = self._symptoms.get(host, ())
         stands_out = any(s.part in (WHOLE_NODE, COMPUTE) and s.finding.device in ("", gpu.device) for s in symptoms)
         if not stands_out and self._loss(speed.key, host, gpu.device) < _SLOW:
             return
-        cause = causes.inferred_cause(gpu, self._peers, stands_out)
-        if not cause:
+        inferred = causes.inferred_cause(gpu, self._peers, stands_out)
+        if not inferred:
             return
-        self._causes[host].append(cause)
+        self._causes[host].insert(0, inferred)  # before a brief slowdown of the same code
         if not stands_out:
             figures = self._figures(speed.key)[host]
             device = gpu.device if gpu.device in figures else ""
@@ -411,8 +439,7 @@ class _Setting:
                 if not own or not usual:
                     continue
                 sharing = self._hosts_by_version[name][own]
-                with_symptom = sum(bool(self._symptoms.get(other)) for other in sharing)
-                their_loss = statistics.median(self._loss(key, other) for other in sharing)
+                with_symptom, their_loss = self._record_of_version(name, own, key)
                 if with_symptom > len(sharing) / 2 or their_loss > max(_SLOW, symptom.loss / 2):
                     evidence = [f"its {name} is {own} against {usual}", "nothing else that is recorded explains it"]
                     if len(sharing) > 1:
@@ -420,6 +447,14 @@ class _Setting:
                     device = gpu.device if name == "firmware" else ""
                     return Cause(causes.SOFTWARE, device, evidence, _ALL_PARTS, is_fault=False)
         return None
+
+    def _record_of_version(self, name: str, version: str, key: str) -> tuple[int, float]:
+        """Returns how many of the nodes with a version have a symptom, and their median loss in a metric."""
+        if (name, version, key) not in self._versions:
+            hosts = self._hosts_by_version[name][version]
+            with_symptom = sum(bool(self._symptoms.get(host)) for host in hosts)
+            self._versions[name, version, key] = with_symptom, statistics.median(self._loss(key, h) for h in hosts)
+        return self._versions[name, version, key]
 
     def _usual_version(self, gpu: DeviceHealth, name: str) -> str | None:
         """Says what most nodes have, or what this one had earlier, if that is another version."""
@@ -437,8 +472,11 @@ class _Setting:
 
     def _named_causes(self, host: str) -> list[Cause]:
         """Returns the faults, and whatever else explains a symptom."""
-        symptoms = self._symptoms.get(host, ())
-        return [c for c in self._causes[host] if c.is_fault or any(s.is_explained_by(c) for s in symptoms)]
+        symptoms, named = self._symptoms.get(host, ()), []
+        for cause in self._causes[host]:
+            if cause.is_fault or any(symptom.is_explained_by(cause) for symptom in symptoms):
+                named.append(cause)
+        return named
 
     def _unexplained(self, host: str, named: Sequence[Cause]) -> Iterator[Finding]:
         """Yields what stands in for a cause: the partner that was waited for, or that the evidence does not say."""

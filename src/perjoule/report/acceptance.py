@@ -42,7 +42,13 @@ _MOST_LINES = 20  # of one check
 
 def check_labels(acceptance: Acceptance) -> list[str]:
     """Returns a short name for each check: its own, or its metric's with only what tells it from the others."""
-    rules, labels = acceptance.contract.rules, []
+    # By metric, what all of its checks select alike.
+    shared: dict[str, set[tuple[str, tuple[str, ...]]]] = {}
+    benchmarks: dict[str, set[str | None]] = defaultdict(set)
+    for each in acceptance.contract.rules:
+        shared.setdefault(each.metric, set(each.where)).intersection_update(each.where)
+        benchmarks[each.metric].add(each.benchmark)
+    labels = []
     for outcome in acceptance.outcomes:
         rule = outcome.rule
         if not rule:
@@ -52,16 +58,12 @@ def check_labels(acceptance: Acceptance) -> list[str]:
         if rule.name:
             labels.append(f"{rule.name}: {label}")
             continue
-        rivals = [other for other in rules if other.metric == rule.metric]
-        scope = [f"{name}={','.join(values)}" for name, values in rule.where if _differs(rivals, name, values)]
-        if rule.benchmark and any(other.benchmark != rule.benchmark for other in rivals):
+        own = [pair for pair in rule.where if pair not in shared[rule.metric]]
+        scope = [f"{name}={','.join(values)}" for name, values in own]
+        if rule.benchmark and len(benchmarks[rule.metric]) > 1:
             scope.insert(0, rule.benchmark)
         labels.append(printable(f"{label} ({' '.join(scope)})" if scope else label))
     return labels
-
-
-def _differs(rules: Sequence[Rule], name: str, values: tuple[str, ...]) -> bool:
-    return any((name, values) not in rule.where for rule in rules)
 
 
 def _margin(judged: Judged) -> str | None:
@@ -86,6 +88,8 @@ def summary(acceptance: Acceptance) -> Table:
         row: list[Cell] = [Badge(outcome.verdict), label, bounds, None, None, None]
         if worst := outcome.worst:
             row[3:] = _figure(worst.reading.value or 0, unit), _margin(worst), place_name(worst.reading.place)
+        elif outcome is acceptance.health:
+            row[5] = listed((place_name((finding.hosts, finding.device)) for finding in outcome.findings), 1) or None
         rows.append(row)
     return Table("", ["Verdict", "Check", "Bound", "Worst", "Margin", "On"], rows)
 
@@ -213,7 +217,9 @@ def acceptance_document(acceptance: Acceptance) -> Document:
     contract = acceptance.contract
     facts = [*_dates(acceptance.runs), f"The contract is {printable(contract.path.name)}, SHA-256 {contract.digest}."]
     notes = [*remarks(acceptance), *health_remarks(acceptance)]
-    failing = [diagnosis for diagnosis in diagnoses if diagnosis.fails]
+    failing = [diagnosis for diagnosis in diagnoses if diagnosis.fails and not diagnosis.was_held_up]
+    if partners := [diagnosis.host for diagnosis in diagnoses if diagnosis.was_held_up]:
+        notes.insert(0, f"These failed only for a partner's fault, so test them again: {compress(partners)}")
     if others := [diagnosis.host for diagnosis in diagnoses if not diagnosis.fails]:
         notes.insert(0, f"These stand out and fail no check, as the appendix shows: {compress(others)}")
     first_page = [

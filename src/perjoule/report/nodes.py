@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from perjoule.analysis.diagnosis import Diagnosis
+from perjoule.analysis.diagnosis import Diagnosis, title_with_unit
 from perjoule.analysis.fleet import DOUBTFUL, FAILS, OUTLIER, USUAL, Fleet, Member
 from perjoule.analysis.readings import Place, place_name
 from perjoule.analysis.repeats import RunGroup
@@ -117,7 +117,7 @@ def every_node(fleet: Fleet, colour: str, sick: Collection[Place] = ()) -> Chart
     rows: float = len(named)
     band = []
     if others:
-        ticks[rows + _BAND / 2] = f"{len(others):,} others"
+        ticks[rows + _BAND / 2] = f"{len(others):,} others" if named else f"all {len(others):,}"
         stride = (_BAND - 0.5) / max(len(others) - 1, 1)
         band = [(rows + 0.3 + stride * at, member) for at, member in enumerate(others)]
         rows += _BAND + 0.5
@@ -136,7 +136,7 @@ def every_node(fleet: Fleet, colour: str, sick: Collection[Place] = ()) -> Chart
             chart.curves.append(Curve("", _dots(band, status), size=2.2 if status == USUAL else 4, **style))
     ends = [*values, *(guide.at for guide in guides)]
     pad = max(0.05 * (max(ends) - min(ends)), 0.005 * abs(fleet.median)) or 1
-    chart.x = ChartAxis(fleet.metric.title, guides, limits=(min(ends) - pad, max(ends) + pad))
+    chart.x = ChartAxis(title_with_unit(fleet.metric), guides, limits=(min(ends) - pad, max(ends) + pad))
     chart.y = ChartAxis(ticks=ticks, limits=(rows - 0.3, -0.7))
     chart.height = _ROW * rows + 0.1
     return chart
