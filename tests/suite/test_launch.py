@@ -9,7 +9,7 @@ from perjoule.cli.kinds import KINDS, load
 from perjoule.core.errors import InputError
 from perjoule.suite.benchmarks import SHIPPED
 from perjoule.suite.jube_files import job_folders, read_configuration
-from perjoule.suite.launch import RunRequest, resume_run, run_benchmark, start_run
+from perjoule.suite.launch import RunRequest, run_benchmark
 
 
 def test_every_benchmark_has_a_kind_whose_functions_exist():
@@ -33,7 +33,7 @@ def test_only_the_first_releases_suite_is_too_old_for_each_node(release, can_spl
 @pytest.mark.slow
 def test_a_run_is_started_and_finished_without_a_word(capfd):
     request = RunRequest("custom", ["CPU"], {"repeats": "2"}, out=Path("runs"), command=["sleep", "0.2"])
-    run = resume_run(start_run(request))
+    run = run_benchmark(request)
     assert run == Path("runs/000000").absolute() and not capfd.readouterr().out
     assert [read_json(folder.result)["status"] for folder in job_folders(run)] == ["ok", "ok"]
     assert len(rows((run / "result.csv").read_text())) == 2

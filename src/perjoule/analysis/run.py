@@ -215,7 +215,7 @@ def _run(result: dict[str, Any], folder: Path) -> StoredRun:
         ended=_date(result.get("ended")),
         round=int(result["labels"].get("round") or 1),
         device_metrics=_device_figures(result) if status == OK else (),
-        aliases=_aliases(result),
+        aliases=_aliases(result, description),
         each_node="round" in result["labels"],
         note_codes=frozenset(note_codes),
         lost_paths=lost_paths,
@@ -292,11 +292,10 @@ def _date(text: str | None) -> datetime | None:
     return date.astimezone(timezone.utc) if date.tzinfo else date.replace(tzinfo=timezone.utc)
 
 
-def _aliases(result: dict[str, Any]) -> tuple[tuple[str, str], ...]:
+def _aliases(result: dict[str, Any], description: Description) -> tuple[tuple[str, str], ...]:
     size = result["settings"].get("model_size")  # not the tag, whose shape may have been changed
     aliases = [("model", size or result["spec"].get("model"))]
-    if size == "117M":
-        aliases.append(("model", "gpt2"))
+    aliases.append(("model", dict(description.declared.size_aliases).get(size)))
     for name in ("queue", "dataset"):
         aliases.append((name, result["labels"].get(name)))
     return tuple((name, printable(value)) for name, value in aliases if value)

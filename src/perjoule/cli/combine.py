@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from perjoule.core.errors import InputError, Parser, exit_code
-from perjoule.core.run_folder import OK, RunFolder
+from perjoule.core.run_folder import RunFolder
 from perjoule.results import row
 from perjoule.results.combine import combine_files, combine_run
 from perjoule.results.node_energy import node_energy_remark
@@ -21,19 +21,7 @@ def print_result(result: dict[str, Any], output: Path) -> None:
     """Print the `name: value` lines that JUBE's patterns read, and then the energy's parts and the notes."""
     energy = result["energy"]
     print(f"Writing combined energy DataFrame to {output}")
-    values = {**result.get("labels", {}), **result.get("settings", {}), "status": result.get("status")}
-    values.update(result.get("metrics", {}), total_energy_wh=energy["total_wh"])
-    values.update(row.place_and_date(result.get("hosts", ()), result.get("started") or result.get("ended")))
-    if "unit" in result.get("settings", {}):  # each run has its own, and a table has one set of columns
-        keys = {"work_per_second": result["description"]["rate"], "work_per_wh": result["description"]["efficiency"]}
-        values.update({column: result["metrics"].get(key) for column, key in keys.items()})
-    if energy["total_wh"] is not None:
-        values["total_energy_complete"] = "yes" if energy["complete"] else "no"
-        # A failed run's row has no figures, and so nothing for a source or a grade to describe.
-        if result.get("status", OK) == OK:
-            values.update(energy_source=energy["source"], energy_quality=energy["quality"])
-        values["energy_file"] = str(output.resolve())
-    print(row.lines(values), end="")
+    print(row.lines(row.values_of(result, output)), end="")
 
     _print_parts("node", list(energy["by_node_wh"].items()))
     _print_parts("device", _devices(energy["sensors"]))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 import re
-import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
 from perjoule.cli import run_suite
+from perjoule.cli.interruption import print_how_to_go_on
 from perjoule.cli.kinds import KINDS, load
 from perjoule.cli.terminal import progress_bar
 from perjoule.core.errors import InputError, RunFailure
@@ -17,7 +17,6 @@ from perjoule.core.files import read_record
 from perjoule.core.log import log
 from perjoule.core.supervisor import interrupt_on_termination
 from perjoule.results.status import log_tail
-from perjoule.suite import slurm
 from perjoule.suite.benchmarks import NAMES
 from perjoule.suite.context import Context
 from perjoule.suite.drive import TABLE_FILE, Refused, find_run
@@ -112,7 +111,7 @@ def execute(arguments: argparse.Namespace) -> int:
         log.error(failure)
         return 1
     except Interrupted as interruption:
-        print_how_to_go_on(interruption.run)
+        _print_interruption(interruption.run)
         return 130
 
 
@@ -163,15 +162,11 @@ def print_image_outcome(run: Path, csv: Path) -> bool:
     return built
 
 
-def print_how_to_go_on(run: Path | None) -> None:
-    """Print the commands that resume an interrupted run, and that cancel its jobs."""
+def _print_interruption(run: Path | None) -> None:
     if run is None or not planned_jobs(run):
         print("\nperjoule: interrupted before any job was submitted.", file=sys.stderr)
         return
-    queued = slurm.queued_jobs(job_folders(run))
-    print(f"\nperjoule: interrupted.{' The jobs go on in Slurm.' if queued else ''}", file=sys.stderr)
+    remark = ""
     if Context.load(run).each_node and (held_jobs(job_folders(run)) or len(job_folders(run)) < planned_jobs(run)):
-        print("  Some nodes' jobs are not in the queue yet. Resuming submits them.", file=sys.stderr)
-    print(f"  resume:  perjoule run --resume {shlex.quote(str(run))}", file=sys.stderr)
-    for options, jobs in queued.items():
-        print(f"  cancel:  {shlex.join(['scancel', *options, *jobs])}", file=sys.stderr)
+        remark = "Some nodes' jobs are not in the queue yet. Resuming submits them."
+    print_how_to_go_on(run, run, remark)

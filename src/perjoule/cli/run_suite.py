@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from perjoule.analysis.suite import SuiteFile
+from perjoule.cli.interruption import print_how_to_go_on
 from perjoule.cli.terminal import progress_bar
 from perjoule.core.errors import InputError, RunFailure
 from perjoule.core.files import try_lock
 from perjoule.core.log import log
-from perjoule.suite import slurm
 from perjoule.suite.drive import Refused
-from perjoule.suite.jube_files import job_folders
 from perjoule.suite.launch import Interrupted, RunRequest, dry_run, resume_run, run_benchmark
 from perjoule.suite.suite_file import installed_codes, read_suite
 from perjoule.suite.suite_run import SuiteRun, open_defaults, plan_suite
@@ -71,7 +68,7 @@ def run_all(planned: SuiteRun, minutes: float, print_run: PrintRun, suite: Suite
                     failed.append(name)
                 print(flush=True)
         except KeyboardInterrupt as interruption:
-            _print_how_to_go_on(planned, interruption.run if isinstance(interruption, Interrupted) else None)
+            print_how_to_go_on(planned.out, interruption.run if isinstance(interruption, Interrupted) else None)
             return 130
     count = len(planned.requests)
     print(f"{count - len(failed)} of {count} benchmarks succeeded. The runs are in {planned.out}.")
@@ -95,11 +92,3 @@ def _run_one(planned: SuiteRun, name: str, minutes: float, print_run: PrintRun) 
         log.error(error)
         return False
     return print_run(run)
-
-
-def _print_how_to_go_on(planned: SuiteRun, run: Path | None) -> None:
-    queued = slurm.queued_jobs(job_folders(run)) if run else {}
-    print(f"\nperjoule: interrupted.{' The jobs go on in Slurm.' if queued else ''}", file=sys.stderr)
-    print(f"  resume:  perjoule run --resume {shlex.quote(str(planned.out))}", file=sys.stderr)
-    for options, jobs in queued.items():
-        print(f"  cancel:  {shlex.join(['scancel', *options, *jobs])}", file=sys.stderr)

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from typing import NamedTuple, Protocol, Sequence
+from typing import NamedTuple, Sequence
 
 from perjoule.core.locations import PACKAGE
 from perjoule.core.platforms import PLATFORMS, Platform
@@ -37,17 +37,6 @@ class Gpu(NamedTuple):
     @property
     def platform(self) -> Platform:
         return next(platform for platform in PLATFORMS.values() if platform.sensor == self.method)
-
-
-class PowerControl(Protocol):
-    def bounds_w(self) -> tuple[float, float]: ...
-
-    def in_force_w(self) -> float: ...
-
-    def set(self, watts: float) -> None: ...
-
-    def restore(self) -> None:
-        """Put back the limit that was found, if it was changed."""
 
 
 def _nvidia_gpus(target: Target) -> list[Gpu]:

@@ -55,18 +55,6 @@ def run_benchmark(request: RunRequest, wait_minutes: float = WAIT_MINUTES, progr
         return _finish(driver, wait_minutes)
 
 
-def start_run(request: RunRequest, progress: JobProgress | None = None) -> Path:
-    """Check and plan every job, and return the run's folder for `resume_run`.
-
-    The jobs are submitted too, or without Slurm run to their end. Those of a large sweep or of --each-node are not.
-    """
-    benchmark, env, out = _prepare(request)
-    with _driver(progress) as driver:
-        driver.start(benchmark, _suite_for(benchmark), request.tags, env, out)
-        assert driver.run
-        return driver.run
-
-
 def resume_run(run: Path, wait_minutes: float = WAIT_MINUTES, progress: JobProgress | None = None) -> Path:
     """Go on with a run until every job has ended. `drive.find_run` gives the run for a path that a user typed."""
     with _driver(progress) as driver:
