@@ -18,9 +18,7 @@ from perjoule.analysis.timeline import MetricSeries, Timeline
 from perjoule.analysis.trust import trust
 from perjoule.core.metrics import LOWER, Metric
 from perjoule.core.statistics import typical
-from perjoule.energy.health import HEALTH_METRICS
-
-_OF_HEALTH = {metric.key for metric in HEALTH_METRICS}
+from perjoule.energy.health import HEALTH_BY_KEY
 
 
 class LatestFigures(NamedTuple):
@@ -119,7 +117,7 @@ def _figures(
         for device, figures in [("", run.metrics), *on_host]:
             for key, value in figures.items():
                 metric = run.description.metrics.get(key)
-                if not metric or key in _OF_HEALTH:
+                if not metric or key in HEALTH_BY_KEY:
                     continue
                 if (doubt := trust(run, metric)).judged:
                     readings[device, metric].append(value)
