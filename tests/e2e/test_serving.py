@@ -112,6 +112,13 @@ def test_an_engine_that_is_not_installed_and_a_length_beyond_the_context_are_nam
     assert "vllm is not installed" in run(*LAUNCHER, "--engine", "vllm", env={"PATH": "/usr/bin"}, code=1).stderr
 
 
+@pytest.mark.parametrize(("system", "devices"), [("CPU", 1), ("H100", 2)])
+def test_a_suite_gives_the_one_task_its_devices(system, devices):
+    Path("suite.yaml").write_text(f"name: t\nbenchmarks: [{{name: chat, run: serving, devices: {devices}}}]\n")
+    shown = perjoule("run", "suite.yaml", "--site", "slurm", "--tag", system, "--dry-run").stdout
+    assert f"on {devices} x {system}" in shown and "--ntasks=1\n" in shown
+
+
 def in_the_window():
     return any(list(work.glob("*.journal.jsonl")) and window_of(work) for work in work_folders())
 

@@ -16,6 +16,7 @@ from perjoule.report.power import power_section
 from perjoule.report.side_by_side import per_device_section, verdicts_section
 
 _PICTURE = "picture"
+_MOST_LEADS = 3
 
 
 def report_document(report: Report, title: str | None = None) -> Document:
@@ -40,7 +41,8 @@ def _open_with_answers(document: Document, report: Report) -> None:
     loads = _load_sections(report)
     if len(report.works) == 1 and charts_of(loads) and not (report.comparisons or report.over_time):
         # A sweep of loads is made for this one answer.
-        document.lead, loads[0].findings, picture.charts = loads[0].findings, [], []
+        answers, picture.charts = loads[0].findings, []
+        document.lead, loads[0].findings = answers[:_MOST_LEADS], answers[_MOST_LEADS:]
     document.sections = [
         picture,
         overview_section(report.diagnoses),

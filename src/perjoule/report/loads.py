@@ -35,7 +35,7 @@ def load_sections(settings: Sequence[RunGroup], with_tables: bool = True) -> lis
 
 def _answer(sweep: LoadSweep) -> str:
     leader, findings = cheapest_load(sweep)
-    limits = " and ".join(f"{m.title} at most {limit:g}" for m, limit in sweep.settings[0].latency_limits.items())
+    limits = " and ".join(f"{m.title} at most {limit:,g}" for m, limit in sweep.settings[0].latency_limits.items())
     if overall(findings) == FAILED:
         return f"{sweep.label}: no load stays within the limits, {limits}."
     if not leader:
@@ -68,14 +68,15 @@ def _charts(sweeps: Sequence[LoadSweep]) -> list[Chart]:
 def _chart(sweeps: Sequence[LoadSweep], latency: Metric) -> Chart:
     settings = list(chain.from_iterable(sweep.settings for sweep in sweeps))
     limits = sorted({setting.latency_limits[latency] for setting in settings if latency in setting.latency_limits})
-    cost, curves = sweeps[0].cost, []
+    cost, curves, labelled = sweeps[0].cost, [], set()
     for number, sweep in enumerate(sweeps):
         dots = []
         for setting in sweep.settings:
             x, y = setting.mean(latency), setting.mean(cost)
             if x and y:
-                doubt = "" if setting.trust(latency).judged else " (doubted)"
-                dots.append(Dot(x, y, sweep.load_of(setting) + doubt))
+                label = sweep.load_of(setting) + ("" if setting.trust(latency).judged else " (doubted)")
+                dots.append(Dot(x, y, "" if label in labelled else label))  # curves often lie close together
+                labelled.add(label)
         colour, marker = COLOURS[number % len(COLOURS)], MARKERS[number % len(MARKERS)]
         curves.append(Curve(sweep.label, dots, colour, marker=marker))
     guides = [Guide(f"limit {limit:,g}", limit, colour=RED) for limit in limits]
