@@ -35,6 +35,7 @@ for name, default in {
 }.items():
     parser.add_argument(f"--{name}", type=type(default), default=default)
 parser.add_argument("--stubborn", action="store_true", help="ignore SIGTERM, and have a child that does so too")
+parser.add_argument("--buffers", action="store_true", help="hold each answer back until it is whole, as a proxy may")
 flags = parser.parse_args()
 received = 0
 
@@ -76,14 +77,17 @@ async def complete(writer, request):
     total = request["max_tokens"] - (fault == "short" or not request.get("ignore_eos"))
     writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
     send(writer, b": a comment\n\n" + event(""))  # neither is a token
-    done, chunks = 0, []
+    done, chunks, held = 0, [], b""
     async with slots:
         await asyncio.sleep(flags.ttft)
         while done < total and not writer.is_closing():
             tokens = min(flags.per_chunk if done else flags.first_chunk, total - done)
             done += tokens
             chunks.append((time.monotonic(), tokens))
-            send(writer, event(" w" * tokens, prompt if flags.usage == "running" else None, done))
+            held += event(" w" * tokens, prompt if flags.usage == "running" else None, done)
+            if done == total or not flags.buffers:
+                send(writer, held)
+                held = b""
             if fault == "cut":
                 return None
             if done < total:

@@ -39,6 +39,12 @@ def test_all_tokens_of_the_first_chunk_are_left_out_of_the_time_per_token(counts
     assert (answer.ttft_s, answer.tpot_s) == (1, 1)
 
 
+def test_chunks_that_a_proxy_held_back_and_sent_together_are_one_piece():
+    answer = answer_of(4, event(" a") + event(" b"), event(" c") + event(" d"), event(tokens=4))
+    assert answer.tpot_s == 0.5
+    assert answer_of(2, event(" a") + event(" b") + event(tokens=2)).tpot_s is None
+
+
 def test_a_chunk_for_each_token_is_exact_however_long_the_words_are():
     answer = answer_of(3, event(" extraordinarily"), event(" a"), event("!"), event("", 3))
     assert answer.tokens.tolist() == [1, 1, 1] and answer.tpot_s == 1

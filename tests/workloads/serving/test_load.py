@@ -132,6 +132,7 @@ def test_a_server_that_leaves_the_gpus_idle_is_graded_poor(nvml):
         ({"fault": "500"}, "failed", "the engine is sick"),
         ({"usage": "none"}, "failed", "usage"),
         ({"first_chunk": 8}, "failed", "in one piece"),
+        ({"buffers": True}, "failed", "in one piece"),
         ({"fault": "die"}, "failed", "RuntimeError: farewell"),
         ({"fault": "oom"}, "oom", "CUDA out of memory"),
         ({"fault": "never-ready"}, "failed", "Loading the weights"),

@@ -90,9 +90,13 @@ class Answer:
         return float(self.times[0] - self.due)
 
     @property
-    def tpot_s(self) -> float:
-        """The first chunk may hold several tokens, and all of them came before the clock starts."""
-        return float((self.times[-1] - self.times[0]) / self.tokens[1:].sum())
+    def tpot_s(self) -> float | None:
+        """None if the answer came in one piece.
+
+        All tokens of the first piece came before the clock starts. Behind a proxy that buffers, it is many chunks.
+        """
+        later = self.tokens[self.times > self.times[0]].sum()
+        return float((self.times[-1] - self.times[0]) / later) if later else None
 
 
 def _tokens_by_chunk(characters: np.ndarray, counts: np.ndarray, total: int) -> np.ndarray:

@@ -57,8 +57,13 @@ def latency_figures(spec: ServingSpec, observed: Observed) -> dict[str, float]:
     """Returns the figures of the requests that were due in the window, however late they ended."""
     answers = _begun_inside(observed)
     ttft_ms = [1000 * answer.ttft_s for answer in answers]
-    tpot_ms = [1000 * answer.tpot_s for answer in answers]
-    good = sum(ttft <= spec.ttft_limit_ms and tpot <= spec.tpot_limit_ms for ttft, tpot in zip(ttft_ms, tpot_ms))
+    tpot_ms = [1000 * answer.tpot_s for answer in answers if answer.tpot_s is not None]
+    if 2 * len(tpot_ms) <= len(answers):  # a short answer may well be whole before the client wakes
+        raise RunFailure(
+            "most answers came in one piece, so their tokens cannot be timed. "
+            "Use a server that streams and no proxy that buffers, or raise output_tokens."
+        )
+    good = sum(_is_good(spec, answer) for answer in answers)
     return {
         "ttft_p50_ms": median(ttft_ms),
         "ttft_p99_ms": _p99(ttft_ms),
@@ -71,13 +76,14 @@ def latency_figures(spec: ServingSpec, observed: Observed) -> dict[str, float]:
     }
 
 
+def _is_good(spec: ServingSpec, answer: Answer) -> bool:
+    return 1000 * answer.ttft_s <= spec.ttft_limit_ms and 1000 * (answer.tpot_s or 0) <= spec.tpot_limit_ms
+
+
 def _begun_inside(observed: Observed) -> list[Answer]:
     answers = [answer for answer in observed.answers if answer.due >= observed.start]
-    if any(len(answer.times) < 2 for answer in answers):
-        raise RunFailure(
-            "an answer came in one piece or without text, so its tokens cannot be timed. "
-            "Use a server that streams, or raise output_tokens."
-        )
+    if any(len(answer.times) == 0 for answer in answers):
+        raise RunFailure("an answer came without text, so its tokens cannot be timed. Use another model or server.")
     return answers
 
 
