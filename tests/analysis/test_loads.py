@@ -86,6 +86,14 @@ def test_a_server_that_falls_behind_with_a_steady_first_token_is_not_the_cheapes
     assert answer() == ("request_rate 40", ["unsteady"])
 
 
+def test_too_few_requests_for_a_99th_percentile_leave_the_choice_undecided():
+    made("runs", 1, 100, 10, requests=23)
+    made("runs", 2, 200, 10, requests=50)
+    assert answer() == ("concurrency 2", ["too_noisy"])
+    made("runs", 2, 200, 10, requests=50)
+    assert answer() == ("concurrency 2", [])  # the dearer load does not matter
+
+
 def test_a_load_whose_noise_reaches_the_limit_is_undecided():
     for tpot in (90, 99, 104):
         made("runs", 64, 4000, tpot)

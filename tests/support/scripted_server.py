@@ -36,6 +36,7 @@ for name, default in {
     parser.add_argument(f"--{name}", type=type(default), default=default)
 parser.add_argument("--stubborn", action="store_true", help="ignore SIGTERM, and have a child that does so too")
 parser.add_argument("--buffers", action="store_true", help="hold each answer back until it is whole, as a proxy may")
+parser.add_argument("--works", action="store_true", help="keep a core busy while it reads a prompt")
 flags = parser.parse_args()
 received = 0
 
@@ -79,6 +80,9 @@ async def complete(writer, request):
     send(writer, b": a comment\n\n" + event(""))  # neither is a token
     done, chunks, held = 0, [], b""
     async with slots:
+        busy_until = time.process_time() + 0.02
+        while flags.works and time.process_time() < busy_until:
+            pass
         await asyncio.sleep(flags.ttft)
         while done < total and not writer.is_closing():
             tokens = min(flags.per_chunk if done else flags.first_chunk, total - done)

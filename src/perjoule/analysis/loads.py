@@ -15,6 +15,8 @@ from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.roles import Role, altered_code, traits_of
 from perjoule.core.metrics import LoadCurve, Metric
 
+_LEAST_REQUESTS = 100  # of which one can be the slowest hundredth
+
 
 class LoadSweep(NamedTuple):
     curve: LoadCurve
@@ -99,7 +101,11 @@ def is_too_slow(setting: RunGroup) -> bool:
 
 
 def near_limits(setting: RunGroup, subject: str) -> Iterator[Finding]:
-    """Yields the latencies whose interval reaches past their limit."""
+    """Yields why its latencies may be past their limits: too few requests, or an interval that reaches there."""
+    requests = sum(run.metrics.get("window_requests", _LEAST_REQUESTS) for run in setting.runs)
+    if setting.latency_limits and requests < _LEAST_REQUESTS:
+        reason = f"it had only {requests:g} of the {_LEAST_REQUESTS} requests that a 99th percentile needs. Add repeats"
+        yield Finding("too_noisy", UNDECIDED, reason, subject)
     for metric, limit in setting.latency_limits.items():
         mean = setting.mean(metric)
         if mean and mean.highest > limit:

@@ -176,3 +176,9 @@ def test_behind_a_tunnel_the_energy_is_blank_and_the_system_unknown(nvml):
         result = serve(env=nvml(gpus=1), url=url)
     assert result["metrics"]["tokens_per_second"] and result["labels"]["system"] == "unknown"
     assert not {"energy_wh", "joules_per_token", "tokens_per_wh", "power_per_device_w"} & set(result["metrics"])
+
+
+@pytest.mark.parametrize(("script", "is_relay"), [({"ttft": 0.3}, True), ({"works": True}, False)], ids=str)
+def test_on_a_cpu_a_relay_of_any_name_is_not_taken_for_the_server(script, is_relay):
+    with running_server(**script) as url:
+        assert ("idle_server" in doubt_codes(serve(url=url, device="cpu", concurrency=1))) == is_relay

@@ -17,6 +17,7 @@ _PROMPT_ERROR = 0.02
 _OVERLOAD, _OVERLOAD_S = 0.05, 1.0  # the wait grows by this share of the time that passes, and by this much
 _BACKLOG_BY_CHANCE = 2  # answers, which may slip over the window's edge
 _IDLE_PERCENT = 1.0  # of the time in which a request was open
+_RELAY_CPU = 0.05  # of a core in that time. An engine takes a whole one.
 
 
 def doubts(spec: ServingSpec, figures: dict[str, Any], window: dict[str, Any]) -> list[Disturbance]:
@@ -26,6 +27,7 @@ def doubts(spec: ServingSpec, figures: dict[str, Any], window: dict[str, Any]) -
         "prompt_length": _prompt_length(spec, window),
         DRIFT: _overload(spec, window) or _backlog(spec, figures, window),
         "idle_gpus": _idle_gpus(figures, window),
+        "idle_server": _idle_server(window),
     }
     return [Disturbance(code, POOR, text) for code, text in found.items() if text]
 
@@ -86,4 +88,15 @@ def _idle_gpus(figures: dict[str, Any], window: dict[str, Any]) -> str | None:
     return (
         "idle GPUs: the server answered while the measured GPUs did nothing "
         "(use a build of the engine for them, or the tag CPU)"
+    )
+
+
+def _idle_server(window: dict[str, Any]) -> str | None:
+    """A tunnel or a proxy can have any name, but it does next to no work."""
+    used_s = window.get("listener_cpu_s")
+    if used_s is None or used_s >= _RELAY_CPU * min(window["open_s"], window["seconds"]):
+        return None
+    return (
+        "idle server: the process behind url did next to no work, so the energy is not that of the model "
+        "(give the server's own address, or run perjoule on its node)"
     )

@@ -26,7 +26,7 @@ from perjoule.train import termination
 from perjoule.workloads.serving.answer import Answer
 from perjoule.workloads.serving.checks import server_words
 from perjoule.workloads.serving.engines import ENGINES, USUAL_FIELDS, Launch
-from perjoule.workloads.serving.listener import listener_of
+from perjoule.workloads.serving.listener import Listener, listener_of
 from perjoule.workloads.serving.models import served_model
 from perjoule.workloads.serving.prompts import Prompts, Ruler
 from perjoule.workloads.serving.server import HOST, Server, find_program, free_port
@@ -73,6 +73,7 @@ class ServingJob:
     def __init__(self, recorder: Recorder, parameters: dict[str, str], on_every_ending: contextlib.ExitStack) -> None:
         self._recorder, self._parameters, self._on_every_ending = recorder, parameters, on_every_ending
         self._server: Server | None = None
+        self._on_cpu: Listener | None = None  # a running server whose energy is taken to be this node's CPUs'
 
     @property
     def _spec(self) -> ServingSpec:
@@ -93,6 +94,7 @@ class ServingJob:
         with Client(url, ENGINES[spec.engine].fields if spec.engine else USUAL_FIELDS) as client:
             if self._server:
                 self._server.await_ready(lambda: client.submit(client.is_ready()).result(), spec.ready_timeout)
+            used_s = self._on_cpu.cpu_s() if self._on_cpu else 0.0
             try:
                 client.fields["model"] = self._model_name(client.submit(client.models()).result())
                 observed = Load(client, spec, self._prompts(client)).measure(recorder.begin, self._watch)
@@ -100,6 +102,8 @@ class ServingJob:
                 self._watch(2)  # a request breaks off before its server is known to be dead
                 raise
         recorder.record.update(window=window_record(spec, observed), figures=latency_figures(spec, observed))
+        if self._on_cpu:
+            recorder.record["window"]["listener_cpu_s"] = self._on_cpu.cpu_s() - used_s
         recorder.record["power_limit_w"] = recorder.common_limit_w()
         self._note_versions(observed.answers[-1])
 
@@ -123,6 +127,7 @@ class ServingJob:
         spec, record, listener = self._spec, self._recorder.record, listener_of(url)
         if listener.is_here and (listener.pid or spec.platform.accelerator):
             self._measure(self._take_gpus(), listener.pid)
+            self._on_cpu = None if spec.platform.accelerator else listener
             return
         if spec.power_limit:
             raise RunFailure("the server is not known to run on this node, so its power cannot be limited.")

@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from perjoule.core.processes import family
+from perjoule.energy.sensors.estimate import cpu_seconds
+
 _LISTENING = "0A"  # in /proc/net/tcp
 # These listen here for a server that may be anywhere.
 _FORWARDERS = ("ssh", "sshd", "sshd-session", "socat", "kubectl", "oc", "nginx", "haproxy", "envoy", "caddy", "traefik")
@@ -17,6 +20,10 @@ _FORWARDERS = ("ssh", "sshd", "sshd-session", "socat", "kubectl", "oc", "nginx",
 class Listener(NamedTuple):
     is_here: bool
     pid: int | None = None  # another user's process cannot be found
+
+    def cpu_s(self) -> float:
+        """Returns the CPU time that its process and all below it have used so far."""
+        return sum(map(cpu_seconds, family(self.pid))) if self.pid else 0.0
 
 
 def listener_of(url: str) -> Listener:
