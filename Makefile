@@ -41,6 +41,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python tools/import_circles.py
+	$(BIN)/python tools/readability.py
 
 # The parts of JUBE's scripts and the reference pages that repeat a declaration.
 generate: install

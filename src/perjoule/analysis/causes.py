@@ -131,7 +131,7 @@ def _spread(values: list[float]) -> Spread | None:
     return Spread(sorted(values), statistics.median(values), robust_deviation(values) if len(values) >= _MANY else None)
 
 
-def typical(readings: Sequence[DeviceHealth]) -> DeviceHealth:
+def typical_health(readings: Sequence[DeviceHealth]) -> DeviceHealth:
     """Joins one GPU's health over several runs: the median of each figure, but a fault of any run."""
     if len(readings) == 1:
         return readings[0]

@@ -6,7 +6,6 @@ looks at the node as a whole where they leave one unexplained, and says so where
 
 from __future__ import annotations
 
-import shlex
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,24 +17,23 @@ from typing import NamedTuple
 from perjoule.analysis import causes
 from perjoule.analysis.acceptance import Acceptance
 from perjoule.analysis.bounds import peer_groups
-from perjoule.analysis.causes import WHOLE_NODE, Cause, Peers, typical
+from perjoule.analysis.causes import WHOLE_NODE, Cause, Peers, typical_health
 from perjoule.analysis.findings import FAILED, Finding
 from perjoule.analysis.fleet import OUTLIER, Fleet, fleets, like_settings
 from perjoule.analysis.health import judge_health
 from perjoule.analysis.history import History, is_judged, subject
 from perjoule.analysis.readings import is_pipeline, medians
+from perjoule.analysis.repeat_command import repeat_command
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.roles import UNASKED, Role, traits_of
 from perjoule.analysis.run import DeviceHealth, StoredRun
 from perjoule.analysis.timeline import MetricSeries
 from perjoule.analysis.trust import JUDGED
-from perjoule.core.accelerators import systems
 from perjoule.core.hostlist import compress
 from perjoule.core.metrics import HIGHER, Metric
 from perjoule.core.run_folder import UNTESTED
 from perjoule.core.workload import COMPUTE, GPU_LINKS, HOST_LINK, MEMORY, NETWORK
 from perjoule.energy import health
-from perjoule.workloads import WORKLOADS
 
 NOTED = "noted"  # in place of a verdict, for a finding that decides nothing
 STANDS_OUT, STRAGGLER = "stands_out", "straggler"
@@ -46,7 +44,6 @@ _SLOW = 0.03  # from this loss on, a GPU is looked at even if chance can give as
 _PLAIN_LOSS = 0.95  # of its best stable stretch, below which a node that has changed stands out
 _SLOW_NETWORK = 0.10  # a network's figures scatter more widely than a bell curve says
 _VERSIONS = ("driver", "firmware")
-_NOT_OF_ONE_JOB = ("nodes", "repeat", "repeats", "scaling")
 
 
 @dataclass
@@ -165,10 +162,10 @@ def diagnose(
     diagnoses: dict[str, Diagnosis] = {}
     for setting in settings:
         own = list(chain.from_iterable(by_run.pop(id(run), ()) for run in setting.runs))
-        _Setting(setting.runs, own, earlier_by_request[_request(setting.runs[0])]).add_to(diagnoses)
+        _LikeRuns(setting.runs, own, earlier_by_request[_request(setting.runs[0])]).add_to(diagnoses)
     for of_failed_run in by_run.values():
         assert of_failed_run[0].run
-        _Setting([of_failed_run[0].run], of_failed_run, ()).add_to(diagnoses)
+        _LikeRuns([of_failed_run[0].run], of_failed_run, ()).add_to(diagnoses)
     for diagnosis in diagnoses.values():
         _tidy(diagnosis)
     return sorted(diagnoses.values(), key=lambda each: (not each.fails, not each.has_cause, each.host))
@@ -230,7 +227,7 @@ def _tidy(diagnosis: Diagnosis) -> None:
     diagnosis.commands = list(dict.fromkeys(diagnosis.commands))
 
 
-class _Setting:
+class _LikeRuns:
     """Like runs, and the findings about them."""
 
     def __init__(self, runs: Sequence[StoredRun], findings: Sequence[Finding], earlier: Sequence[StoredRun]) -> None:
@@ -520,30 +517,5 @@ def _typical_gpus(runs: Sequence[StoredRun], failing: set[int]) -> dict[str, lis
             readings[gpu.host, gpu.device][id(run) in failing].append(gpu)
     gpus = defaultdict(list)
     for (host, _), own in readings.items():
-        gpus[host].append(typical(own[True] or own[False]))
+        gpus[host].append(typical_health(own[True] or own[False]))
     return dict(gpus)
-
-
-def repeat_command(run: StoredRun) -> str:
-    """Returns the command that runs the same on the same nodes. For a run that JUBE did not start, the probes."""
-    hosts = compress(run.hosts)
-    if not run.job_parameters or run.description.workload not in WORKLOADS:
-        return shlex.join(["perjoule", "run", "probes", "--each-node", hosts])
-    argv = ["perjoule", "run", run.description.workload]
-    if run.traits.get("device") == "ipu":
-        argv[-1] += "-ipu"
-    tags = sorted(run.submission.tags)
-    if run.traits["system"] in systems():
-        tags.insert(0, run.traits["system"])
-    if tags:
-        argv += ["--tag", *tags]
-    if not run.job_id.startswith("local"):
-        argv += ["--each-node", hosts]
-    given = {name: run.job_parameters.get(name) for name in sorted(run.submission.given) if name not in _NOT_OF_ONE_JOB}
-    if len(run.hosts) > 1:
-        given["nodes"] = str(len(run.hosts))
-    if settings := [f"{name}={value}" for name, value in given.items() if value]:
-        argv += ["-p", *settings]
-    if run.origin:
-        argv += ["--out", str(run.origin.parent)]
-    return shlex.join(argv)

@@ -74,9 +74,9 @@ def _sensors(trial: TrialOutcome) -> tuple[list[_RankChannel], list[str]]:
     sensors, missing = [], []
     for record in trial.records:
         recording = read_summary(trial.folder / record["summary"])
-        sensors += [
-            _RankChannel(record, recording, channel) for channel in recording.channels if channel.kind == MEASURED
-        ]
+        for channel in recording.channels:
+            if channel.kind == MEASURED:
+                sensors.append(_RankChannel(record, recording, channel))
         missing += [f"rank {record['rank']} on {recording.host}: {text}" for text in recording.missing]
     return sensors, missing
 

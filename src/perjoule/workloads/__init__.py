@@ -29,6 +29,7 @@ WORKLOADS = {
     "serving": "perjoule.workloads.serving:Serving",
     "custom": "perjoule.workloads.custom:Custom",
 }
+NODE_TEST = "probes"  # the workload that tests a node where no other is known
 # The cells of every row, beside its parameters and metrics.
 _ROW = {"job_id", "queue", "timelimit", "system_version", "nodes", "devices", "status", "throughput_quality"}
 _ROW |= {"energy_source", "energy_quality", "energy_file", "total_energy_wh", "total_energy_complete"}

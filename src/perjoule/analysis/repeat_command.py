@@ -1,0 +1,37 @@
+"""The command with which an engineer repeats a run on its own nodes."""
+
+from __future__ import annotations
+
+import shlex
+
+from perjoule.analysis.run import StoredRun
+from perjoule.core.accelerators import systems
+from perjoule.core.hostlist import compress
+from perjoule.workloads import NODE_TEST, WORKLOADS
+
+_NOT_OF_ONE_JOB = ("nodes", "repeat", "repeats", "scaling")
+
+
+def repeat_command(run: StoredRun) -> str:
+    """Returns the command that runs the same on the same nodes. For a run that JUBE did not start, the node test."""
+    hosts = compress(run.hosts)
+    if not run.job_parameters or run.description.workload not in WORKLOADS:
+        return shlex.join(["perjoule", "run", NODE_TEST, "--each-node", hosts])
+    argv = ["perjoule", "run", run.description.workload]
+    if run.traits.get("device") == "ipu":
+        argv[-1] += "-ipu"
+    tags = sorted(run.submission.tags)
+    if run.traits["system"] in systems():
+        tags.insert(0, run.traits["system"])
+    if tags:
+        argv += ["--tag", *tags]
+    if not run.job_id.startswith("local"):
+        argv += ["--each-node", hosts]
+    given = {name: run.job_parameters.get(name) for name in sorted(run.submission.given) if name not in _NOT_OF_ONE_JOB}
+    if len(run.hosts) > 1:
+        given["nodes"] = str(len(run.hosts))
+    if settings := [f"{name}={value}" for name, value in given.items() if value]:
+        argv += ["-p", *settings]
+    if run.origin:
+        argv += ["--out", str(run.origin.parent)]
+    return shlex.join(argv)
