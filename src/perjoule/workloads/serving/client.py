@@ -24,7 +24,7 @@ _READ_BUFFER = 2**20
 Result = TypeVar("Result")
 
 
-class Rejected(RunFailure):
+class BadRequest(RunFailure):
     """The server found fault with a request."""
 
 
@@ -115,7 +115,7 @@ async def _check_status(response: aiohttp.ClientResponse) -> None:
     if response.status == 422:
         raise RunFailure(f"{message}. Say with `engine` which server this is.")
     if response.status == 400:
-        raise Rejected(message)
+        raise BadRequest(message)
     raise RunFailure(message)
 
 

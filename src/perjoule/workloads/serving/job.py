@@ -34,7 +34,7 @@ from perjoule.workloads.serving.spec import ServingSpec
 from perjoule.workloads.serving.window import latency_figures, window_record
 
 try:
-    from perjoule.workloads.serving.client import Client, Rejected
+    from perjoule.workloads.serving.client import BadRequest, Client
     from perjoule.workloads.serving.load import Load
 except ImportError as error:
     raise InputError(f"{error.name} is not installed where this job runs. Add it to the image.") from None
@@ -193,7 +193,7 @@ class ServingJob:
         def tokens_in(words: int) -> int:
             try:
                 answer = client.submit(client.complete(prompts.draw(words), Answer(time.monotonic(), 1))).result()
-            except Rejected as error:
+            except BadRequest as error:
                 remedy = f"If its context is below {spec.context} tokens, lower input_tokens or output_tokens."
                 raise RunFailure(f"{error}. {remedy}") from None
             return answer.prompt_tokens
