@@ -30,6 +30,7 @@ SMALL = {
 BLANK_ON_ONE_CPU = {"probes": ["AllReduceInterNode(GB/s)", "AllReduceIntraNode(GB/s)", "HostToDevice(GB/s)"]}
 BLANK_ON_ONE_CPU["llama"] = ["MFU(%)"]  # a CPU has no peak. test_llama.py checks it.
 BLANK_ON_ONE_CPU["serving"] = ["Concurrency"]  # its load is of one kind or the other
+NODE_ENERGY = "NodeEnergy(Wh)"  # it needs a sensor of the whole node. test_node_energy.py has one.
 TUNING = "sequence_length=8 steps=2 warmup_steps=0 rounds=0"
 
 
@@ -76,7 +77,7 @@ def test_a_workload_runs_fills_its_tables_and_is_reported_and_compared(table_of,
             found, shown = table_of(benchmark.name, on_ipus, small(benchmark.name))
             assert {row["Status"] for row in found} == {"ok"} and rate_on_terminals in shown
             table += found
-    assert table and never_filled(table) == BLANK_ON_ONE_CPU.get(name, [])
+    assert table and never_filled(table) == sorted([*BLANK_ON_ONE_CPU.get(name, []), NODE_ENERGY])
 
     results = [read_json(path) for path in Path("runs").glob("*/*/*_benchmark/work/result.json")]
     for result in results:
