@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -14,9 +13,9 @@ from perjoule.core.errors import InputError, RunFailure
 from perjoule.core.files import try_lock
 from perjoule.core.log import log
 from perjoule.suite.drive import Refused
-from perjoule.suite.launch import Interrupted, RunRequest, dry_run, resume_run, run_benchmark
+from perjoule.suite.launch import Interrupted, RunRequest, resume_run, run_benchmark
 from perjoule.suite.suite_file import installed_codes, read_suite
-from perjoule.suite.suite_run import SuiteRun, open_defaults, plan_suite
+from perjoule.suite.suite_run import SuiteRun, dry_runs, open_defaults, other_code, plan_suite
 
 PrintRun = Callable[[Path], bool]
 
@@ -26,23 +25,9 @@ def prepare(asked: RunRequest, only: Sequence[str], show: bool) -> tuple[SuiteFi
     suite = read_suite(Path(asked.benchmark))
     planned = plan_suite(suite, asked, only)
     codes = installed_codes(suite)
-    if suite.codes and not set(codes) <= set(suite.codes):
-        log.warning(f"the suite asks for the code {suite.codes[0]}, and the installed perjoule is {codes[0]}")
-    for warning in open_defaults(suite):
+    for warning in [*other_code(suite, codes), *open_defaults(suite)]:
         log.warning(warning)
-    scored = {entry.name for entry in suite.scored}
-    for name, request in planned.requests.items():
-        try:
-            text = dry_run(request)
-        except Refused:
-            log.error(f"that was the suite's benchmark {name}. Nothing was submitted.")
-            raise
-        jobs = len(re.findall(r"^job \d+: ", text, re.MULTILINE))
-        if name in scored and not request.each_node and jobs != int(request.parameters["repeats"]):
-            raise InputError(
-                f"{name} would run {jobs} jobs for its {request.parameters['repeats']} repeats, and a score takes "
-                "one configuration. Give one value for each parameter that is swept."
-            )
+    for name, text in dry_runs(suite, planned):
         if show:
             print(f"===== {name} =====\n{text}")
     if show:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -13,12 +14,13 @@ from perjoule.core.accelerators import systems
 from perjoule.core.errors import InputError, suggest
 from perjoule.core.files import read_record, replacing, write_record
 from perjoule.core.locations import suite_root
+from perjoule.core.log import log
 from perjoule.core.secrets import has_shell_text, holds_secrets
 from perjoule.suite.benchmarks import locate
 from perjoule.suite.context import CONTROLS, PREFIX, Context, decide_from
-from perjoule.suite.drive import is_run
+from perjoule.suite.drive import Refused, is_run
 from perjoule.suite.each_node import WHOLE_QUEUE
-from perjoule.suite.launch import RunRequest
+from perjoule.suite.launch import RunRequest, dry_run
 
 SUITE_RECORD = "suite-run.json"
 # Their defaults depend on the devices or on the micro batch, and they change the work.
@@ -91,6 +93,31 @@ def plan_suite(suite: SuiteFile, asked: RunRequest, only: Sequence[str] = ()) ->
                 raise InputError(f"{entry.name}: {error}") from None
             first_numbers[entry.name] = max((int(run.name) + 1 for run in _runs(out / entry.name)), default=0)
     return SuiteRun(suite.name, out, requests, first_numbers, os.getcwd())
+
+
+def dry_runs(suite: SuiteFile, planned: SuiteRun) -> Iterator[tuple[str, str]]:
+    """Checks each benchmark's jobs, and yields its name with their scripts. Nothing is submitted."""
+    scored = {entry.name for entry in suite.scored}
+    for name, request in planned.requests.items():
+        try:
+            text = dry_run(request)
+        except Refused:
+            log.error(f"that was the suite's benchmark {name}. Nothing was submitted.")
+            raise
+        jobs = len(re.findall(r"^job \d+: ", text, re.MULTILINE))
+        if name in scored and not request.each_node and jobs != int(request.parameters["repeats"]):
+            raise InputError(
+                f"{name} would run {jobs} jobs for its {request.parameters['repeats']} repeats, and a score takes "
+                "one configuration. Give one value for each parameter that is swept."
+            )
+        yield name, text
+
+
+def other_code(suite: SuiteFile, installed: Sequence[str]) -> list[str]:
+    """Returns a warning if the suite asks for other code than is installed."""
+    if suite.codes and not set(installed) <= set(suite.codes):
+        return [f"the suite asks for the code {suite.codes[0]}, and the installed perjoule is {installed[0]}"]
+    return []
 
 
 def open_defaults(suite: SuiteFile) -> list[str]:
