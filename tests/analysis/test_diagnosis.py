@@ -13,6 +13,7 @@ from support.made_gpus import NETWORK, each_node, fleet, pairs, training
 
 from perjoule.analysis.diagnosis import diagnose
 from perjoule.analysis.fleet import fleets, like_settings
+from perjoule.analysis.repeat_command import repeat_command
 from perjoule.analysis.run import run_from
 from perjoule.report.nodes import nodes_section
 
@@ -109,6 +110,13 @@ def test_in_training_the_gpu_that_holds_the_others_up_is_named():
     assert shlex.split(record["diagnoses"][0]["repeat"][0]) == shlex.split(
         "perjoule run gpt2 --tag H100 --each-node n[003-004] -p duration=60 nodes=2 --out runs"
     )
+
+
+@pytest.mark.parametrize(("workload", "benchmark"), [("gpt2", "gpt2-ipu"), ("capriccio", "capriccio")])
+def test_a_run_on_ipus_is_repeated_by_a_benchmark_that_exists(workload, benchmark):
+    run = run_from(training(fleet(1)), Path())
+    run = run._replace(description=run.description._replace(workload=workload), traits=run.traits | {"device": "ipu"})
+    assert shlex.split(repeat_command(run))[:3] == ["perjoule", "run", benchmark]
 
 
 def test_one_run_alone_names_its_straggler_and_no_cause():

@@ -7,7 +7,7 @@ import shlex
 from perjoule.analysis.run import StoredRun
 from perjoule.core.accelerators import systems
 from perjoule.core.hostlist import compress
-from perjoule.workloads import NODE_TEST, WORKLOADS
+from perjoule.workloads import IPU_BENCHMARKS, NODE_TEST, WORKLOADS
 
 _NOT_OF_ONE_JOB = ("nodes", "repeat", "repeats", "scaling")
 
@@ -17,9 +17,10 @@ def repeat_command(run: StoredRun) -> str:
     hosts = compress(run.hosts)
     if not run.job_parameters or run.description.workload not in WORKLOADS:
         return shlex.join(["perjoule", "run", NODE_TEST, "--each-node", hosts])
-    argv = ["perjoule", "run", run.description.workload]
+    benchmark = run.description.workload
     if run.traits.get("device") == "ipu":
-        argv[-1] += "-ipu"
+        benchmark = IPU_BENCHMARKS.get(benchmark, benchmark)
+    argv = ["perjoule", "run", benchmark]
     tags = sorted(run.submission.tags)
     if run.traits["system"] in systems():
         tags.insert(0, run.traits["system"])

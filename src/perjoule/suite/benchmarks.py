@@ -12,7 +12,7 @@ from perjoule.core.errors import InputError, suggest
 from perjoule.core.parameters import Parameter
 from perjoule.core.platforms import GPUS, IPU, Platform, runs_on
 from perjoule.core.workload import Workload
-from perjoule.workloads import WORKLOADS, find
+from perjoule.workloads import IPU_BENCHMARKS, WORKLOADS, find
 
 TUNE = "tune"
 # The kinds of job. cli/kinds.py says how each is planned, run and shown.
@@ -38,7 +38,7 @@ _SELFTEST_WORKLOAD = "perjoule.selftest.declaration:SelfTest"
 # These have a script that is written by hand. `make generate` writes those of the other built-in workloads.
 _WRITTEN_BY_HAND = (
     Benchmark("gpt2", "llm_benchmark_nvidia.yaml", "gpt2", _GPT2, GPUS),
-    Benchmark("gpt2-ipu", "llm_benchmark_ipu.yaml", "gpt2", _GPT2, (IPU,)),
+    Benchmark(IPU_BENCHMARKS["gpt2"], "llm_benchmark_ipu.yaml", "gpt2", _GPT2, (IPU,)),
     Benchmark("llama", "llama_benchmark.yaml", "llama", _LLAMA, GPUS),
     Benchmark("capriccio", "capriccio_benchmark.yaml", "capriccio", ("capriccio/train.py",), (*GPUS, IPU)),
     Benchmark(TUNE, "tune.yaml", "gpt2", _GPT2, (*GPUS, IPU), TUNER),

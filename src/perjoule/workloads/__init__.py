@@ -29,6 +29,7 @@ WORKLOADS = {
     "serving": "perjoule.workloads.serving:Serving",
     "custom": "perjoule.workloads.custom:Custom",
 }
+IPU_BENCHMARKS = {"gpt2": "gpt2-ipu"}  # where `perjoule run` has another name for a workload on IPUs
 NODE_TEST = "probes"  # the workload that tests a node where no other is known
 # The cells of every row, beside its parameters and metrics.
 _ROW = {"job_id", "queue", "timelimit", "system_version", "nodes", "devices", "status", "throughput_quality"}
