@@ -85,6 +85,17 @@ def test_the_margin_of_all_weights_is_where_the_worst_case_draws_level():
     assert rank([1, 1, 0.0001], {"a": offers["a"], "b": [[1, 1]] * 3}).weight_margin is None
 
 
+@pytest.mark.parametrize("wild", [40, 130, 190])
+def test_a_wild_repeat_buys_no_tie(wild):
+    ranking = rank([1], {"a": [[100, 100.4, 99.7]], "b": [[85, 85.3, 84.8, wild]]})
+    (finding,) = ranking.obstacles[""]
+    assert not ranking.winners and finding.code == "too_noisy" and "of b scatter" in finding.reason
+
+
+def test_noise_does_not_hold_up_a_lead_that_is_clear():
+    assert rank([1], {"a": [[100, 100.4, 99.7]], "b": [[20, 25, 30]]}).winners == ["a"]
+
+
 def test_single_runs_name_no_winner():
     ranking = rank([1], {"a": [[100]], "b": [[50]]})
     assert not ranking.winners and [finding.code for finding in ranking.obstacles[""]] == ["needs_repeats"]

@@ -1,5 +1,6 @@
 """`perjoule score` on made-up offers."""
 
+import errno
 import json
 import re
 import shutil
@@ -133,6 +134,18 @@ TAMPERED = {
     ),
     "a dropped repeat": (lambda: shutil.rmtree(job_folder("west", "long").parent), "long", "too_few_repeats", "2 of"),
     "a copied repeat": (copy_a_repeat, "long", "too_few_repeats", "2 of the 3"),
+    "the best of ten": (
+        lambda: remake("west", "long", given={"repeats": 10}),
+        "long",
+        "too_few_repeats",
+        "3 of the 10",
+    ),
+    "another precision": (
+        lambda: remake("west", "long", precision="fp16", given={"precision": "bf16"}),
+        "long",
+        "changed_parameter",
+        "precision is fp16",
+    ),
     "a killed job": (lambda: (job_folder("west", "long") / "result.json").unlink(), "west", "unfinished", "long/"),
     "a missing benchmark": (lambda: shutil.rmtree("west/small"), "small", "lacks_benchmark", "small"),
     "a failed run": (lambda: remake("west", "long", status="oom"), "long", "run_failed", "oom"),
@@ -184,6 +197,54 @@ def test_the_suite_may_name_the_code_that_it_was_issued_with():
     Path("suite.yaml").write_text(f"{SUITE}code: {'a' * 12}-{'b' * 8}\n")
     assert codes(with_west(code=1)) == {("north", "code_differs")}
     assert order(with_west("--allow", "code", code=0), "speed") == ["north", "west"]
+
+
+@pytest.mark.slow
+def test_two_offers_with_the_same_runs_are_ranked_only_if_allowed():
+    flags = [*labels("west"), "--label", "twin", "west", *price_flags({"west": 2e5, "twin": 1e5})]
+    record = score(*flags, code=2)
+    assert codes(record) == {("west", "shared_runs"), ("twin", "shared_runs")} and not record["winners"]
+    assert score(*flags, "--allow", "copies")["winners"] == ["twin"]
+
+
+@pytest.mark.slow
+def test_runs_that_were_moved_aside_are_a_caveat():
+    make_job(job_folder("west", "large.old"), 40, 560, WORK["large"])
+    assert "west has 1 run outside" in with_west(code=0)["caveats"][0]
+
+
+@pytest.mark.slow
+def test_doubtful_energy_does_not_hold_up_an_award_on_speed():
+    remake("west", "long", 14, sensor=None)
+    record = with_west(code=0)
+    assert (record["verdict"], record["winners"]) == ("passed", ["north"])
+    assert codes(record) == {("west, long", "no_energy")}
+    assert score(*labels("west"), code=2)["verdict"] == "undecided"  # its vendor must hear of it
+
+
+@pytest.mark.slow
+def test_noisy_energy_does_not_hold_up_a_clear_lead_in_cost():
+    make_job(job_folder("west", "large", 3), 25.5, 1500, WORK["large"], system="GH200")
+    record = with_west(*price_flags({"north": 1e6, "west": 1e5}), code=0)
+    assert record["winners"] == ["west"] and codes(record) == {(None, "too_noisy")}
+
+
+@pytest.mark.parametrize("step", ["package.shutil.copyfileobj", "recompute.write_record"])
+def test_the_buyers_full_disk_fails_no_offer(step, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(f"perjoule.analysis.{step}", full)
+    done = perjoule("score", "suite.yaml", *labels("north"), code=2)
+    assert "full" in done.stderr and not done.stdout
+
+
+def test_the_page_replaces_no_input_and_spoils_no_package():
+    shutil.unpack_archive("north.tar.gz", "opened")
+    Path("link.md").symlink_to("suite.yaml")
+    for out, words in {"link.md": "also an input", "opened/runs/page.md": "lies in a package"}.items():
+        assert words in refusal("score", "suite.yaml", "--label", "north", "opened/runs", "--out", out)
+    assert Path("suite.yaml").read_text() == SUITE
 
 
 def test_a_doubtful_figure_keeps_the_award_open():
@@ -251,6 +312,7 @@ def test_the_suite_names_the_criterion_that_decides():
         (labels("nowhere"), "neither a package nor a folder"),
         ([*labels("north"), *price_flags({"nroth": 1})], "Did you mean north"),
         ([*labels("north", "south"), *price_flags({"north": 1})], "--node-price south=PRICE"),
+        ([*labels("north"), *price_flags({"north": "250.000"})], "thousands or decimals"),
         ([*labels("north"), "--allow", "batch"], "may_change"),
         ([*labels("north"), "--out", "page.csv"], ".html or .md"),
     ],

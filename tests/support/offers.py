@@ -128,6 +128,7 @@ def shares_of_trials(weights, levels, trials, noise=0.01, repeats=3):
         for number, level in enumerate(levels):
             offers[str(number)] = [[level * rng.gauss(1, noise) for _ in range(repeats)] for _ in weights]
         ranking = rank(weights, offers)
-        ties += all(len(standing.tied_with) == len(levels) - 1 for standing in ranking.standings)
+        are_level = all(len(standing.tied_with) == len(levels) - 1 for standing in ranking.standings)
+        ties += are_level and not ranking.obstacles
         wins += ranking.winners == ["0"]
     return {"all tie": ties / trials, "first wins": wins / trials}

@@ -23,7 +23,7 @@ from perjoule.analysis.reconciling import (
     without_copies,
 )
 from perjoule.analysis.run import StoredRun, run_from
-from perjoule.core.errors import InputError
+from perjoule.core.errors import InputError, is_disk_full
 from perjoule.core.files import read_record
 from perjoule.core.migrations import end_of_undated_run
 from perjoule.core.run_folder import COMPILED, OK, SELFTEST_TEXT, RunFolder
@@ -245,6 +245,8 @@ def _load(path: Path, found: Catalog) -> None:
     except InputError as error:
         found.skip("damaged", str(error))
     except (OSError, RecursionError) as error:
+        if is_disk_full(error):
+            raise
         found.skip("damaged", f"{path} cannot be read: {getattr(error, 'strerror', 'it is nested too deeply')}.")
 
 

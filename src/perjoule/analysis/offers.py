@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 from perjoule.analysis.description import printable
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
 from perjoule.analysis.loading import load_runs
-from perjoule.analysis.package import Package, is_package, open_package
+from perjoule.analysis.package import NoRoom, Package, is_package, open_package
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.roles import CODE, UNASKED, group_by, traits_of
 from perjoule.analysis.run import StoredRun
@@ -40,6 +40,7 @@ _REQUESTS = {
     "code_differs": "a new run of the suite with the unchanged perjoule that you issued",
     "beyond_limits": "a new run of {} that stays within the suite's latency limits",
     "other_scope": "energy figures that cover the same parts of the machine as the others'",
+    "shared_runs": "runs of the vendor's own",
     "unlike_work": "a new run of {}, once the suite says what is meant",
 }
 _NEW_MEASUREMENT = "a new, sound measurement of {}"
@@ -101,6 +102,8 @@ def check_offer(suite: SuiteFile, name: str, path: Path, codes: Collection[str],
     offer = Offer(name, path)
     try:
         package = open_package(path) if is_package(path) else Package(path, path)
+    except NoRoom:
+        raise
     except InputError as error:
         offer.fail("damaged", [str(error)])
         return offer
@@ -162,9 +165,21 @@ def _check_benchmark(offer: Offer, entry: SuiteEntry, runs: list[StoredRun]) -> 
     fewest = min(map(len, groups))
     if fewest < entry.repeats:
         offer.fail("too_few_repeats", [f"the offer has {fewest} of the {entry.repeats} repeats"], entry.name)
+    elif entry.weight and (dropped := _dropped_repeats(finished)):
+        offer.fail("too_few_repeats", dropped, entry.name)
     elif entry.weight:
         setting = offer.settings[entry.name] = RunGroup(groups[0])
         offer.findings += _doubts(entry, setting)
+
+
+def _dropped_repeats(runs: Sequence[StoredRun]) -> list[str]:
+    """Each run knows how many repeats its command started, so the best three of ten are not taken for three."""
+    kept, reasons = Counter(run.origin for run in runs), []
+    for run in runs:
+        started = run.job_parameters.get("repeats", "")
+        if started.isdecimal() and kept[run.origin] < int(started):
+            reasons.append(f"the offer has {kept[run.origin]} of the {started} repeats that one command started")
+    return reasons
 
 
 def _doubts(entry: SuiteEntry, setting: RunGroup) -> Iterator[Finding]:
@@ -204,13 +219,15 @@ def _changes(entry: SuiteEntry, run: StoredRun) -> Iterator[str]:
 
 
 def _values(entry: SuiteEntry, run: StoredRun, name: str) -> list[Any]:
-    """Returns a parameter as it was given, and as it took effect where that is a number which may differ."""
+    """Returns a parameter as it was given, and as it took effect where the two can be compared."""
     values: list[Any] = [run.job_parameters.get(name)]
     trait = entry.trait_of.get(name, "")
     if trait == "power_limit":  # a limit that was not in force is stored as none
         values.append(run.traits.get(trait))
-    elif trait in run.work_traits and type(run.traits.get(trait)) in (int, float):
-        values.append(run.traits[trait])
+    elif trait in run.work_traits:
+        value = run.traits.get(trait)
+        if type(value) in (int, float) or (value and trait == "precision"):
+            values.append(value)
     return values
 
 

@@ -40,6 +40,10 @@ _CHUNK = 2**20
 _ASK_AGAIN = "Ask for the file as `perjoule pack` wrote it."
 
 
+class NoRoom(InputError):
+    """The reader's own disk is full, which says nothing of the package."""
+
+
 class Package(NamedTuple):
     path: Path  # as the user named it. Its runs are shown as if they lay under it.
     root: Path  # where its files are
@@ -166,7 +170,7 @@ def _unpack(path: Path, scratch: Path) -> None:
         except (tarfile.TarError, zlib.error, OSError, EOFError, ValueError, RecursionError) as error:
             if is_disk_full(error):
                 remedy = "Set TMPDIR to a folder with more room."
-                raise InputError(f"{path} cannot be unpacked, since {scratch.parent} is full. {remedy}") from None
+                raise NoRoom(f"{path} cannot be unpacked, since {scratch.parent} is full. {remedy}") from None
             cause = printable(getattr(error, "strerror", None) or error)
             raise InputError(f"{path} is damaged, or is no package ({cause:.100}). {_ASK_AGAIN}") from None
 

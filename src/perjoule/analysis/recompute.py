@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from perjoule.core.errors import InputError
+from perjoule.core.errors import InputError, is_disk_full
 from perjoule.core.files import read_record, write_record
 from perjoule.core.run_folder import OK, RunFolder
 from perjoule.energy.files import EnergyFiles, files_of
@@ -56,6 +56,8 @@ def recompute(folder: RunFolder, stored: dict[str, Any]) -> tuple[dict[str, Any]
         for of_rank, recording in zip(files, recordings, strict=True):
             differences += _summary_differences(of_rank, recording)
     except (KeyError, TypeError, IndexError, AttributeError, ZeroDivisionError, OSError) as error:
+        if is_disk_full(error):  # the scratch folder's, which is no fault of the run
+            raise
         raise InputError(f"its records are damaged ({error!r}). Copy the whole run folder again.") from None
 
     def checked(of: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ A score depends on one offer alone, and a lead on two. So no further offer can c
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ from perjoule.core.statistics import Estimate, standard_error, t_quantile
 # Of calling one pair of equal offers different. It is not shared among the pairs, or a new offer could turn a win
 # into a tie. It is small enough for the six pairs of four offers.
 TIE_RISK = 0.01
+# Noise that could hide a larger lead than this makes no tie. Otherwise one wild repeat would buy any offer a tie.
+WIDEST_TIE = 1.1
 _WIDEST_LOG = 50
 
 
@@ -65,12 +67,21 @@ def is_tie(ratio: Estimate) -> bool:
     return ratio.low is not None and ratio.high is not None and ratio.low - 1e-9 <= 1 <= ratio.high + 1e-9
 
 
+def is_vague(ratio: Estimate) -> bool:
+    """Whether the interval leaves room for a lead that no one would call a tie."""
+    return ratio.low is not None and ratio.high is not None and max(ratio.high, 1 / ratio.low) > WIDEST_TIE
+
+
+def variance_of(terms: Iterable[Term]) -> float:
+    return math.fsum(term.share**2 * term.variance for term in terms)
+
+
 def _with_interval(log: float, terms: Sequence[Term]) -> Estimate:
     """Student's interval for a sum of independent means, with Satterthwaite's degrees of freedom."""
     value = math.exp(log)
     if not all(term.freedom for term in terms):
         return Estimate(value)
-    variance = math.fsum(term.share**2 * term.variance for term in terms)
+    variance = variance_of(terms)
     if not variance:
         return Estimate(value, value, value)
     freedom = 1 / math.fsum((term.share**2 * term.variance / variance) ** 2 / term.freedom for term in terms)

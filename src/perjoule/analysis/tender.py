@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import permutations
 from statistics import fmean
 from typing import NamedTuple
 
@@ -13,16 +14,31 @@ from perjoule.analysis.comparison import Difference, differences
 from perjoule.analysis.costs import Tariff, amount
 from perjoule.analysis.findings import UNDECIDED, Finding
 from perjoule.analysis.offers import Offer, speed_metric
+from perjoule.analysis.reconciling import identity
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.run import SMALLEST
 from perjoule.analysis.scopes import ACCELERATORS
-from perjoule.analysis.scores import BreakEven, Term, Terms, break_evens, is_tie, lead, log_score, score, weight_margin
+from perjoule.analysis.scores import (
+    WIDEST_TIE,
+    BreakEven,
+    Term,
+    Terms,
+    break_evens,
+    is_tie,
+    is_vague,
+    lead,
+    log_score,
+    score,
+    variance_of,
+    weight_margin,
+)
 from perjoule.analysis.suite import COST, ENERGY, SPEED, SuiteEntry, SuiteFile
 from perjoule.core.errors import InputError, suggest
 from perjoule.core.metrics import LOWER
 from perjoule.core.statistics import Estimate
 
 Figures = Mapping[str, Sequence[float]]  # one for each run, by benchmark
+COPIES = "copies"  # the word of --allow for offers that hand in the same runs
 
 
 class Standing(NamedTuple):
@@ -88,11 +104,22 @@ class Tender:
 
     @property
     def findings(self) -> list[Finding]:
+        return self._findings(list(self.rankings.values()))
+
+    @property
+    def deciding_findings(self) -> list[Finding]:
+        """Those that bear on the award. A vendor who checks one offer cannot know the criterion, and gets them all."""
+        return self.findings if len(self.offers) == 1 else self._findings([self.rankings[self.award]])
+
+    def _findings(self, rankings: list[Ranking]) -> list[Finding]:
         found = []
         for offer in self.offers:
-            for finding in self.findings_of(offer):
+            own = list(offer.findings)
+            for ranking in rankings:
+                own += ranking.obstacles.get(offer.name, ())
+            for finding in own:
                 found.append(finding._replace(subject=", ".join(filter(None, (offer.name, finding.subject)))))
-        for ranking in self.rankings.values():
+        for ranking in rankings:
             found += ranking.obstacles.get("", ())
         return list(dict.fromkeys(found))
 
@@ -100,6 +127,8 @@ class Tender:
 def rank_offers(suite: SuiteFile, offers: list[Offer], tariff: Tariff, allow: Sequence[str] = ()) -> Tender:
     """Ranks the offers that passed their checks. One that failed is out, and a doubtful one keeps the award open."""
     _check_prices(offers, tariff)
+    if COPIES not in allow:
+        _note_shared_runs([offer for offer in offers if not offer.has_failed])
     sound = _with_like_work(suite, [offer for offer in offers if not offer.findings])
     pending = {}
     for offer in offers:
@@ -136,7 +165,34 @@ def ranking_of(criterion: str, suite: SuiteFile, figures: Mapping[str, Figures],
     if len(order) > 1 and any(standing.score.low is None for standing in ranking.standings):
         reason = "one run of a benchmark cannot tell a lead from noise. Ask for at least two repeats of each"
         ranking.obstacles[""] = [Finding("needs_repeats", UNDECIDED, reason)]
+    elif noisy := _too_noisy(ranking):
+        reason = (
+            f"the repeats of {' and '.join(noisy)} scatter so widely that they could hide a lead of over "
+            f"{WIDEST_TIE - 1:.0%}. Ask for more repeats, or steadier ones"
+        )
+        ranking.obstacles[""] = [Finding("too_noisy", UNDECIDED, reason)]
     return ranking
+
+
+def _too_noisy(ranking: Ranking) -> list[str]:
+    """Returns the noisier offer of each pair that ties for first only because little is known."""
+    noisy = []
+    for rival in ranking.standings[1:]:
+        if is_tie(rival.gap) and is_vague(rival.gap):
+            noisy.append(max(ranking.standings[0], rival, key=lambda each: variance_of(each.terms.values())).offer)
+    return list(dict.fromkeys(noisy))
+
+
+def _note_shared_runs(offers: list[Offer]) -> None:
+    """One package under two labels is more often a slip than two offers of one machine."""
+    identities = {offer.name: set(map(identity, offer.runs)) for offer in offers}
+    for offer, other in permutations(offers, 2):
+        if shared := identities[offer.name] & identities[other.name]:
+            reason = (
+                f"{len(shared):,} of its {len(offer.runs):,} runs are also those of {other.name}. Check the paths. "
+                f"If both offer the same machine, `--allow {COPIES}` ranks them"
+            )
+            offer.findings.append(Finding("shared_runs", UNDECIDED, reason))
 
 
 def allowed_differences(entry: SuiteEntry, a: RunGroup, b: RunGroup) -> list[Difference]:
@@ -259,7 +315,8 @@ def _by_cost(suite: SuiteFile, offers: list[Offer], tariff: Tariff, energy: Rank
             bills[offer.name] = {name: bills_of(setting, tariff) for name, setting in offer.settings.items()}
             figures[offer.name] = {name: own.totals() for name, own in bills[offer.name].items()}
     ranking = ranking_of(COST, suite, figures, set(suite.shares))
-    ranking.obstacles, ranking.scopes = dict(energy.obstacles), energy.scopes
+    ranking.obstacles |= {name: found for name, found in energy.obstacles.items() if name}
+    ranking.scopes = energy.scopes
     for offer in offers:
         if offer.name in metered and offer.name != ranking.standings[0].offer:
             factor = _level_factor(suite, bills[offer.name], log_score(ranking.standings[0].terms))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 from datetime import date, datetime, time, timezone
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,8 @@ def _share(text: str) -> float:
 
 def _node_price(text: str) -> tuple[str, float]:
     name, _, price = text.rpartition("=")
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", price.strip()):
+        raise argparse.ArgumentTypeError(f"the point in {text!r} may mark thousands or decimals. Write it without one")
     try:
         return printable(name.strip()), float(price)
     except ValueError:

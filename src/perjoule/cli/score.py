@@ -9,7 +9,7 @@ from perjoule.analysis.description import printable
 from perjoule.analysis.findings import exit_code
 from perjoule.analysis.offers import check_offer
 from perjoule.analysis.roles import CODE
-from perjoule.analysis.tender import Tender, rank_offers
+from perjoule.analysis.tender import COPIES, Tender, rank_offers
 from perjoule.cli.common_flags import add_allow_flag, add_cost_flags, print_answer, tariff_from
 from perjoule.core.errors import InputError
 from perjoule.core.log import log
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar=("NAME", "PATH"),
         help="an offer: its name, and its package or folder; may be repeated",
     )
-    add_allow_flag(parser, "`code` ranks offers whatever code they ran")
+    add_allow_flag(parser, "`code` ranks offers whatever code they ran, and `copies` those that have the same runs")
     parser.add_argument("--json", action="store_true", help="print JSON")
     about = "also write the page (.html), or its text (.md); may be repeated"
     parser.add_argument("--out", action="append", type=Path, default=[], metavar="FILE", help=about)
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     tariff, paths = tariff_from(arguments), _offer_paths(arguments.label)
-    for word in sorted(set(arguments.allow) - {CODE}):
+    for word in sorted(set(arguments.allow) - {CODE, COPIES}):
         raise InputError(f"--allow {word} is not for a tender. Name what may differ in the suite's may_change.")
     for path in arguments.out:
         if path.suffix.lower() not in (".html", ".md"):
@@ -56,7 +56,7 @@ def execute(arguments: argparse.Namespace) -> int:
     print_answer(as_record(tender) if arguments.json else terminal_sections(tender))
     if arguments.out:
         log.info(f"wrote {', '.join(map(printable, arguments.out))}")
-    return exit_code(tender.findings, "the ranking")
+    return exit_code(tender.deciding_findings, "the ranking")
 
 
 def _offer_paths(labels: list[list[str]]) -> dict[str, Path]:

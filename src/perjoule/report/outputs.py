@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from perjoule.analysis.package import is_package
 from perjoule.core.errors import InputError
 from perjoule.core.files import replacing
 
@@ -28,6 +29,9 @@ def check_documents(paths: Sequence[Path], inputs: Iterable[Path] = ()) -> None:
             raise InputError(f"--out {path} must end in one of {kinds}. For figures, use --figures DIR.")
         if path.resolve() in given:
             raise InputError(f"--out {path} is also an input. Choose another name.")
+        for folder in given.intersection(path.resolve().parents):
+            if is_package(folder):
+                raise InputError(f"--out {path} lies in a package, whose checksums it would spoil. Put it elsewhere.")
         _check_free(path)
 
 

@@ -113,7 +113,7 @@ def as_record(tender: Tender) -> dict[str, Any]:
     return {
         **stamp("score"),
         "suite": tender.suite.name,
-        "verdict": overall(tender.findings),
+        "verdict": overall(tender.deciding_findings),
         "award": tender.award,
         "winners": tender.rankings[tender.award].winners,
         "weights": tender.suite.shares,

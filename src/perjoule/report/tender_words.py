@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from perjoule.analysis.offers import Offer, requests
+from perjoule.analysis.roles import CODE
 from perjoule.analysis.scopes import NODE
 from perjoule.analysis.scores import BreakEven
 from perjoule.analysis.suite import COST, ENERGY, SPEED
-from perjoule.analysis.tender import Ranking, Standing, Tender, allowed_differences, node_price
+from perjoule.analysis.tender import COPIES, Ranking, Standing, Tender, allowed_differences, node_price
 from perjoule.core.statistics import Estimate
 from perjoule.report import wording
-from perjoule.report.wording import compared_to, joined, relative, relative_range, scope_words
+from perjoule.report.wording import compared_to, counted, joined, relative, relative_range, scope_words
 
 TITLES = {SPEED: "speed", ENERGY: "energy efficiency", COST: "cost to own"}
 _COMPARATIVES = {SPEED: wording.SPEED, ENERGY: wording.EFFICIENCY, COST: wording.COST}
@@ -134,8 +135,16 @@ def _shortened(text: str) -> str:
 def caveats(tender: Tender) -> list[str]:
     """Returns what a reader must know of the ranked offers, the gravest first."""
     found = []
-    if tender.allow:
+    if CODE in tender.allow:
         found.append("The offers were ranked whatever code they ran.")
+    if COPIES in tender.allow:
+        found.append("The offers were ranked even if they handed in the same runs.")
+    for offer in tender.ranked:
+        if offer.other_runs:
+            found.append(
+                f"{offer.name} has {counted(offer.other_runs, 'run')} outside the benchmarks' folders, which did not "
+                "count. Ask whether the best of several tries was handed in."
+            )
     rehearsed = [offer.name for offer in tender.ranked if offer.is_rehearsal]
     if rehearsed:
         found.append(f"{joined(rehearsed)} only rehearsed on a CPU, with shrunken work.")
