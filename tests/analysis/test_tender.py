@@ -67,13 +67,13 @@ def order(record, criterion):
     return [standing["offer"] for standing in record["rankings"][criterion]["standings"]]
 
 
-def expected(name, price):
+def expected(name, price, kwh_price=0.25):
     """The scores, from the numbers that the runs were made with."""
     logs = {"speed": [], "energy": [], "cost": []}
     for benchmark, usual in zip(WORK, THREE[name]["seconds"], strict=True):
         seconds = usual * np.array(NOISE)
         kwh = WORK[benchmark]["ranks"] * THREE[name]["watts"] * seconds / 3.6e6
-        euros = kwh * 1.2 * 0.25 + seconds * price / (5 * 365.25 * 86400 * 0.8)
+        euros = kwh * 1.2 * kwh_price + seconds * price / (5 * 365.25 * 86400 * 0.8)
         logs["speed"].append(np.log(np.mean(tokens(benchmark) / seconds)))
         logs["energy"].append(np.log(np.mean(tokens(benchmark) / kwh / 1000)))
         logs["cost"].append(np.log(np.mean(euros / tokens(benchmark) * 1e9)))
@@ -95,6 +95,17 @@ def test_the_scores_equal_an_independent_calculation():
     ]
     for name, price in record["rankings"]["cost"]["level_prices"].items():
         assert expected(name, price)["cost"] == approx(expected("south", PRICES["south"])["cost"], rel=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("wests_price", "rival", "way"), [(228_000, "south", "up"), (232_000, "west", "down")])
+def test_a_rival_draws_level_at_the_price_of_electricity_that_is_named(wests_price, rival, way):
+    prices = {"south": 250_000, "west": wests_price}
+    record = score(*labels(*prices), *price_flags(prices))
+    level = record["rankings"]["cost"]["level_kwh_prices"][rival]
+    assert (level > 0.25) == (way == "up")
+    south, west = (expected(name, price, level)["cost"] for name, price in prices.items())
+    assert south == approx(west, rel=1e-4)
 
 
 def test_the_how_to_shows_what_is_printed():

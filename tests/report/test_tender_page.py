@@ -42,6 +42,8 @@ def test_the_first_page_decides_on_one_sheet_and_on_a_phone(chromium):
         "8% faster",
         "from 17% to 28%",
         "231,000 EUR",
+        "no price from 0 to 2.5 EUR per kWh",
+        "GPT-2 800M on 4 devices",
         f"{name} failed",
         "forgery",
     ):

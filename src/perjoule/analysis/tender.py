@@ -39,6 +39,7 @@ from perjoule.core.statistics import Estimate
 
 Figures = Mapping[str, Sequence[float]]  # one for each run, by benchmark
 COPIES = "copies"  # the word of --allow for offers that hand in the same runs
+DEAREST_POWER = 10  # times the price of electricity. Up to that, a rival may draw level.
 
 
 class Standing(NamedTuple):
@@ -57,6 +58,7 @@ class Ranking:
     obstacles: dict[str, list[Finding]] = field(default_factory=dict)  # by offer, or under "" for all of them
     scopes: tuple[str, ...] = ()  # what the energy figures cover
     level_prices: dict[str, float] = field(default_factory=dict)  # at which a rival's nodes cost what the leader's do
+    level_kwh_prices: dict[str, float] = field(default_factory=dict)  # of electricity, at which a rival draws level
 
     @property
     def winners(self) -> list[str]:
@@ -289,9 +291,9 @@ class Bills(NamedTuple):
     purchase: list[float]
     electricity: list[float]
 
-    def totals(self, price_factor: float = 1.0) -> list[float]:
+    def totals(self, price_factor: float = 1.0, kwh_factor: float = 1.0) -> list[float]:
         pairs = zip(self.purchase, self.electricity, strict=True)
-        return [max(purchase * price_factor + electricity, SMALLEST) for purchase, electricity in pairs]
+        return [max(purchase * price_factor + electricity * kwh_factor, SMALLEST) for purchase, electricity in pairs]
 
 
 def bills_of(setting: RunGroup, tariff: Tariff) -> Bills:
@@ -322,7 +324,30 @@ def _by_cost(suite: SuiteFile, offers: list[Offer], tariff: Tariff, energy: Rank
             factor = _level_factor(suite, bills[offer.name], log_score(ranking.standings[0].terms))
             if factor is not None:
                 ranking.level_prices[offer.name] = factor * node_price(offer, tariff)
+            factor = _level_kwh_factor(suite, bills[offer.name], bills[ranking.standings[0].offer])
+            if factor is not None and tariff.price:
+                ranking.level_kwh_prices[offer.name] = factor * tariff.price
     return ranking
+
+
+def _log_cost(suite: SuiteFile, bills: Mapping[str, Bills], price_factor: float = 1, kwh_factor: float = 1) -> float:
+    means = {name: fmean(own.totals(price_factor, kwh_factor)) for name, own in bills.items()}
+    return math.fsum(share * math.log(means[name]) for name, share in suite.shares.items())
+
+
+def _level_kwh_factor(suite: SuiteFile, bills: Mapping[str, Bills], leaders: Mapping[str, Bills]) -> float | None:
+    """Returns the multiple of the price of electricity at which an offer draws level with the leader."""
+    from scipy.optimize import brentq
+
+    def behind(factor: float) -> float:
+        return _log_cost(suite, bills, kwh_factor=factor) - _log_cost(suite, leaders, kwh_factor=factor)
+
+    if behind(1) <= 0:
+        return 1.0
+    for end in (0, DEAREST_POWER):
+        if behind(end) < 0:
+            return float(brentq(behind, end, 1))
+    return None
 
 
 def _level_factor(suite: SuiteFile, bills: Mapping[str, Bills], leaders_log: float) -> float | None:
@@ -330,8 +355,7 @@ def _level_factor(suite: SuiteFile, bills: Mapping[str, Bills], leaders_log: flo
     from scipy.optimize import brentq
 
     def ahead(factor: float) -> float:
-        logs = [share * math.log(fmean(bills[name].totals(factor))) for name, share in suite.shares.items()]
-        return -math.fsum(logs) - leaders_log
+        return -_log_cost(suite, bills, factor) - leaders_log
 
     if ahead(0) <= 0:
         return None

@@ -6,17 +6,27 @@ from statistics import fmean
 
 from perjoule.analysis.costs import amount
 from perjoule.analysis.offers import Offer, requests, speed_metric
+from perjoule.analysis.scopes import NODE
 from perjoule.analysis.suite import COST, SPEED, SuiteEntry
 from perjoule.analysis.tender import Ranking, Tender, node_price
 from perjoule.core.study_record import Cell, Table
 from perjoule.report.chart import COLOURS, FAINT, Bar, Chart, ChartAxis
 from perjoule.report.document import BAD, BOXED, CAUTION, GOOD, NEUTRAL, UNSURE, Badge, Document, Section
 from perjoule.report.tender_details import appendix
-from perjoule.report.tender_words import TITLES, caveats, index, lead_sentences, trouble, what_would_change
+from perjoule.report.tender_words import (
+    TITLES,
+    caveats,
+    devices_per_node,
+    index,
+    lead_sentences,
+    trouble,
+    what_would_change,
+)
 from perjoule.report.wording import counted, filled_table, hardware_words, joined, number, with_interval
 
 _MOST_CAVEATS = 4  # beside the offers that are not ranked
-_MOST_BENCHMARKS_IN_FULL = 4
+_MOST_IN_FULL = 6  # benchmarks and offers together. Each takes about two rows of the sheet.
+_MOST_DESCRIBED = 4
 _LOPSIDED = 0.1  # a wider interval reaches much further up than down
 
 
@@ -113,7 +123,7 @@ def _scale(tender: Tender) -> list[str]:
     if not tender.ranked:
         return []
     direction = "Lower is better for cost, and higher for the rest" if COST in tender.rankings else "Higher is better"
-    return [f"In each score the best offer is 100, and ± is the noise of the runs. {direction}."]
+    return [f"In each score the best offer is 100, and ± is the noise between repeated runs. {direction}."]
 
 
 def _charts(tender: Tender) -> list[Chart]:
@@ -132,11 +142,11 @@ def _charts(tender: Tender) -> list[Chart]:
 
 
 def _grid(tender: Tender) -> Section:
-    """Sets the offers against the benchmarks. With many benchmarks, there is room only for the deciding figure."""
+    """Sets the offers against the benchmarks. With many of them, there is room only for the deciding figure."""
     if not tender.ranked:
         return Section()
     cost, entries = tender.rankings.get(COST), tender.suite.scored
-    is_crowded = len(entries) > _MOST_BENCHMARKS_IN_FULL
+    is_crowded = len(entries) + len(tender.offers) > _MOST_IN_FULL
     shows_cost = bool(cost and cost.standings) and (tender.award == COST or not is_crowded)
     rows: list[list[Cell]] = []
     for entry in entries:
@@ -147,12 +157,39 @@ def _grid(tender: Tender) -> Section:
             rows.append(_cost_row(tender, entry, name, cost))
     columns = ["Benchmark (weight)", *(offer.name for offer in tender.ranked)]
     section = Section(tables=[Table("", columns, rows)])
-    if owned := tender.tariff.ownership:
-        section.notes.append(
-            f"A cost is the nodes' price over {owned.years:g} years at {owned.utilisation:.0%} utilisation, plus "
-            f"electricity. {tender.tariff.assumptions}"
-        )
+    notes = [] if len(entries) > _MOST_DESCRIBED else [_benchmarks_in_words(tender)]
+    if cost and tender.tariff.ownership:
+        notes.append(_cost_in_words(tender, cost))
+    section.notes = [" ".join(notes)] if notes else []
     return section
+
+
+def _benchmarks_in_words(tender: Tender) -> str:
+    parts, units = [], set()
+    for entry in tender.suite.scored:
+        work = tender.ranked[0].settings[entry.name].work
+        size = f" on {counted(entry.devices, 'device')}" if entry.devices else ""
+        parts.append(f'"{entry.name}" is {work.model}{size}')
+        units.add(work.unit)
+    return "; ".join(parts) + (". A token is a piece of a word." if "tokens" in units else ".")
+
+
+def _cost_in_words(tender: Tender, cost: Ranking) -> str:
+    tariff, owned = tender.tariff, tender.tariff.ownership
+    assert owned
+    sizes = {offer.name: f"{max(devices_per_node(offer).values()):g}" for offer in tender.ranked}
+    size = ", ".join(f"{name} {count}" for name, count in sizes.items())
+    if len(set(sizes.values())) == 1:
+        size = sizes[tender.ranked[0].name]
+    cooling = f"{tariff.pue - 1:.0%} more for cooling (a PUE of {tariff.pue:g})" if tariff.pue else "no cooling"
+    text = (
+        f"A cost is the price of whole nodes (devices used in each: up to {size}) over {owned.years:g} years at "
+        f"{owned.utilisation:.0%} utilisation, plus electricity at {f'{tariff.price:g} {tariff.currency}'.strip()} "
+        f"per kWh with {cooling}."
+    )
+    if tariff.scope == NODE and set(cost.scopes) - {NODE}:
+        text += ' "At least" means that only a part of the electricity was measured.'
+    return text
 
 
 def _speed_row(tender: Tender, entry: SuiteEntry, name: str) -> list[Cell]:

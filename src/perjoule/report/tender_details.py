@@ -161,4 +161,5 @@ def _ranking_record(ranking: Ranking) -> dict[str, Any]:
         found["scopes"] = list(ranking.scopes)
     if ranking.criterion == COST:
         found["level_prices"] = ranking.level_prices
+        found["level_kwh_prices"] = ranking.level_kwh_prices
     return found

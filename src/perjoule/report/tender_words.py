@@ -10,7 +10,7 @@ from perjoule.analysis.roles import CODE
 from perjoule.analysis.scopes import NODE
 from perjoule.analysis.scores import BreakEven
 from perjoule.analysis.suite import COST, ENERGY, SPEED
-from perjoule.analysis.tender import COPIES, Ranking, Standing, Tender, allowed_differences, node_price
+from perjoule.analysis.tender import COPIES, DEAREST_POWER, Ranking, Standing, Tender, allowed_differences, node_price
 from perjoule.core.statistics import Estimate
 from perjoule.report import wording
 from perjoule.report.wording import compared_to, counted, joined, relative, relative_range, scope_words
@@ -47,6 +47,8 @@ def outcome(ranking: Ranking, in_full: bool = False) -> str:
     title, winners = TITLES[ranking.criterion], ranking.winners
     if ranking.obstacles:
         unplaced = sorted(filter(None, ranking.obstacles))
+        if not (unplaced or in_full):
+            return f"The ranking by {title} needs more repeats."
         why = f"{joined(unplaced)} cannot be placed yet" if unplaced else ranking.obstacles[""][0].reason
         return f"The ranking by {title} is undecided, since {why}."
     if not winners:
@@ -81,9 +83,9 @@ def weight_moves(points: Sequence[BreakEven]) -> str:
     moves = defaultdict(list)
     for point in points:
         direction = "rose" if point.level_at > point.share else "fell"
-        moves[point.rival].append(
-            f"the weight of the benchmark {point.benchmark} {direction} from {point.share:.0%} to {point.level_at:.0%}"
-        )
+        decimals = int(f"{point.share:.0%}" == f"{point.level_at:.0%}")
+        shares = f"from {point.share:.{decimals}%} to {point.level_at:.{decimals}%}"
+        moves[point.rival].append(f'the weight of the benchmark "{point.benchmark}" {direction} {shares}')
     return " ".join(f"{rival} would draw level if {', or if '.join(own)}." for rival, own in moves.items())
 
 
@@ -103,9 +105,12 @@ def what_would_change(tender: Tender) -> list[str]:
         if offer.name in ranking.level_prices and offer.name not in ranking.winners:
             level, price = ranking.level_prices[offer.name], node_price(offer, tender.tariff)
             money = f"{float(f'{level:.3g}'):,.0f} {tender.tariff.currency}".strip()
-            prices.append(f"{offer.name} would draw level at {money} a node, {1 - level / price:.0%} below its price")
+            cut = relative(level / price, wording.AMOUNT)
+            prices.append(f"{offer.name} would draw level at {money} a node, {compared_to(cut, 'its price')}")
     if prices:
         sentences.append(f"Prices: {'; '.join(prices)}.")
+    if ranking.criterion == COST and len(ranking.winners) == 1 and tender.tariff.price:
+        sentences.append(_electricity(ranking, tender.tariff.price, tender.tariff.currency))
     criteria = []
     for other in tender.rankings.values():
         if len(other.winners) == 1 and other.winners != ranking.winners:
@@ -113,6 +118,15 @@ def what_would_change(tender: Tender) -> list[str]:
     if criteria:
         sentences.append(f"Criterion: {'; '.join(criteria)}.")
     return sentences
+
+
+def _electricity(ranking: Ranking, price: float, currency: str) -> str:
+    """Says at which price of electricity the first rival would draw level."""
+    unit, levels = f"{currency} per kWh".strip(), ranking.level_kwh_prices
+    if not levels:
+        return f"Electricity: no price from 0 to {price * DEAREST_POWER:g} {unit} would change it."
+    rival = min(levels, key=lambda name: abs(levels[name] - price))
+    return f"Electricity: {rival} would draw level at {wording.number(levels[rival])} {unit}, in place of {price:g}."
 
 
 def trouble(tender: Tender, offer: Offer) -> str:
@@ -171,11 +185,16 @@ def caveats(tender: Tender) -> list[str]:
     return found
 
 
+def devices_per_node(offer: Offer) -> dict[str, float]:
+    """Returns how many devices of a node each benchmark used."""
+    return {name: each.traits["devices"] / (each.traits["nodes"] or 1) for name, each in offer.settings.items()}
+
+
 def _on_part_of_a_node(tender: Tender) -> list[str]:
     """Returns the benchmarks that left some of a node's devices idle, if the offers' nodes are not all of one size."""
     sizes, partial = set(), []
     for offer in tender.ranked:
-        used = {name: each.traits["devices"] / (each.traits["nodes"] or 1) for name, each in offer.settings.items()}
+        used = devices_per_node(offer)
         size = max(used.values())
         sizes.add(size)
         partial += [name for name, count in used.items() if count < size]
