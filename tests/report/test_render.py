@@ -84,3 +84,10 @@ def test_a_ratio_is_written_as_people_say_it(metric, gains, words):
 def test_the_words_give_the_ratio_back(ratio):
     percent, word = relative(ratio, SPEED).split("% ")
     assert 1 + {"faster": 1, "slower": -1}[word] * float(percent) / 100 == pytest.approx(ratio, abs=0.00501)
+
+
+@pytest.mark.parametrize(("low", "high", "ticks"), [(0.12, 0.46, ("0.2", "0.4")), (0.12, 0.95, ("0.2", "0.5"))])
+def test_a_logarithmic_axis_between_two_powers_of_ten_has_ticks(low, high, ticks):
+    curve = Curve("server", [Dot(20, high), Dot(200, low)])
+    svg = draw(Chart("loads", "Loads", y=ChartAxis("J/token", logarithmic=True), curves=[curve]), "svg").decode()
+    assert all(f">{tick}<" in svg for tick in ticks)

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, DateFormatter
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from perjoule.core.statistics import Estimate
 from perjoule.report.chart import INK, MUTED, Bar, Chart, ChartAxis, Curve, Guide, shortened, tick_text
@@ -187,6 +187,9 @@ def _set_axis(axes: Axes, name: str, axis: ChartAxis) -> None:
     if axis.logarithmic:
         axes.set(**{f"{name}scale": "log"})
         drawn.set_minor_locator(NullLocator())
+        least, most = drawn.get_view_interval()
+        if most / least < 100:  # the powers of ten alone may give one tick, or none
+            drawn.set_major_locator(LogLocator(subs=(1, 2, 5)) if most / least > 7 else MaxNLocator(4))
     elif name == "x":
         drawn.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     low, high = axes.get_xlim() if name == "x" else axes.get_ylim()
