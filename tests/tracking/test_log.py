@@ -31,6 +31,20 @@ def test_the_last_value_counts_also_after_the_block():
     assert perjoule.load("runs", recompute=True)["accuracy"].tolist() == [0.91]
 
 
+def test_a_dictionary_is_taken_as_other_loggers_take_it():
+    run = tracked()
+    run.log({"accuracy": 0.91, 5: 1}, f1=0.5)
+    run.log(0.3)
+    assert (run.summary["status"], run.summary["accuracy"], run.summary["f1"]) == ("ok", 0.91, 0.5)
+    assert sum("was not logged" in note for note in run.result["notes"]) == 2
+
+
+def test_a_tracked_run_has_no_column_for_the_work_of_a_whole_command():
+    tracked()
+    table = perjoule.load("runs")
+    assert "work" not in table and table["window_samples"].tolist() == [3]
+
+
 def test_a_wrong_figure_costs_neither_the_training_nor_the_run(capsys):
     run = tracked(accuracy=0.5, status=1, samples_per_second=1e9, f1="0.3", **{"val/acc": 1})
     run.log(accuracy=math.nan)
@@ -81,12 +95,17 @@ def test_a_sweeps_table_has_each_jobs_figure_and_its_parameters_have_plain_names
         "import sys, perjoule\n"
         "with perjoule.track('m', warmup_steps=0) as run:\n"
         "    run.step(1)\n"
-        "run.log(**{f'only_{sys.argv[1]}': -1}, accuracy=int(sys.argv[1]) / 10)\n"
+        "run.log(**{f'only_{sys.argv[1]}': -1}, accuracy=int(sys.argv[1]) / 10, width=9)\n"
     )
     program = (sys.executable, "loop.py", "{width}", "{batch_size}")
     shown = command("run", "custom", "-p", "width=2,1", "batch_size=4", "--out", "runs", "--", *program).stdout
     assert "batch_size 4" in shown and "{" not in shown and "accuracy" in shown and "only_1" in shown
+    assert "width_parameter" in shown
     table = rows(Path("runs/000000/result.csv").read_text())
-    cells = [(row["width"], row["accuracy"], row["only_1"]) for row in table]
-    assert cells == [("2", "0.2", ""), ("1", "0.1", "-1")]
-    assert perjoule.load("runs")[["width", "accuracy", "repeat"]].values.tolist() == [[2, 0.2, 1], [1, 0.1, 1]]
+    cells = [(row["width_parameter"], row["width"], row["accuracy"], row["only_1"]) for row in table]
+    assert cells == [("2", "9", "0.2", ""), ("1", "9", "0.1", "-1")]
+    loaded = perjoule.load("runs")[["width_parameter", "accuracy", "repeat"]]
+    assert loaded.values.tolist() == [
+        [2, 0.2, 1],
+        [1, 0.1, 1],
+    ]

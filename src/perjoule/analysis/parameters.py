@@ -23,6 +23,8 @@ def parameters_of(run: StoredRun) -> dict[str, Any]:
     """Returns what a run's repeats share with it: its workload's parameters, and those of a user's own program."""
     workload = run.description.workload
     names, unused = _names_for_users(workload), _unused(workload, run.traits.get("device"))
+    if workload == "custom" and run.traits.get("window") == "steady":  # `track` counts the work itself
+        unused = {*unused, "work"}
     cells = {}
     for name, value in run.traits.items():
         if value is not None and name not in unused:

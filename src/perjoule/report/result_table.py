@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from perjoule.analysis.parameters import apart
 from perjoule.analysis.repeats import settings_of
 from perjoule.analysis.run import run_from
 from perjoule.analysis.summary import scaling_summary, summary_table
@@ -68,11 +69,16 @@ def table_section(jobs: Sequence[JobResult], given: Sequence[str], each_node: bo
     if len(told_apart) < len(jobs):  # what a script sweeps by itself is not among the given, and must show too
         varying = [name for name, values in distinct.items() if len(values) > 1]
 
+    taken: set[str] = set()  # a program may log a figure under the name of a parameter
+    for job in jobs:
+        taken.update(job.result["description"]["terminal"])
+    titles = {name: apart(name) if name in taken else name for name in (*varying, *swept)}
+
     rows = []
     for job, place, description in zip(jobs, places, described, strict=True):
         row: dict[str, Cell] = dict(place)
-        row.update({name: description.get(name) for name in varying})
-        row.update({name: job.parameters.get(name) for name in swept})
+        row.update({titles[name]: description.get(name) for name in varying})
+        row.update({titles[name]: job.parameters.get(name) for name in swept})
         rows.append(row | _figures(job.result, among_others=len(jobs) > 1))
     columns: dict[str, Cell] = {}  # a failed run's row lacks some, and each program may log other figures
     for row in sorted(rows, key=len, reverse=True):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from perjoule.analysis.parameters import apart
 from perjoule.core.files import read_record
 from perjoule.core.run_folder import RunFolder
 
@@ -19,7 +20,8 @@ def with_logged_figures(table: str, folders: Sequence[RunFolder]) -> str:
     header, *rows = table.rstrip("\n").split("\n")
     if len(rows) != len(folders):  # a script that was edited to filter its table
         return table
-    lines = [",".join([header, *names])]
+    titles = [apart(title) if title in names else title for title in header.split(",")]
+    lines = [",".join([*titles, *names])]
     for row, own in zip(rows, figures, strict=True):
         cells = ["" if own.get(name) is None else f"{own[name]:.7g}" for name in names]
         lines.append(",".join([row, *cells]))

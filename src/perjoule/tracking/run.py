@@ -146,21 +146,25 @@ class Run:
         elif not self._began:
             raise InputError("the run has not begun. Use track in a `with` statement, and call step inside it.")
 
-    def log(self, **figures: Any) -> None:
-        """Adds figures of your own, such as `accuracy=0.91`, in the `with` block or after it. The last value counts."""
+    def log(self, figures: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+        """Adds figures of your own, as `accuracy=0.91` or in a dictionary, in the `with` block or after it.
+
+        The last value counts.
+        """
         if not self._began:
             raise InputError("the run has not begun. Use track in a `with` statement, and call log inside it.")
         recorder = self.recorder
         if not recorder or os.getpid() != self._pid:
             return
-        for name, value in figures.items():
+        if isinstance(figures, Mapping):
+            named = {**figures, **named}
+        elif figures is not None:
+            _warn_once(recorder, "a figure was not logged: it has no name. Write log(accuracy=0.91)")
+        for name, value in named.items():
             try:
-                self._keep(recorder.record.setdefault("logged", {}), name, value)
+                self._keep(recorder.record.setdefault("logged", {}), str(name), value)
             except Exception as why:  # hours of training may lie behind this line
-                note = f"the figure {name:.64} was not logged: {why}"
-                if note not in recorder.record["notes"] and len(recorder.record["notes"]) < _MOST_LOGGED:
-                    recorder.record["notes"].append(note)
-                    log.warning(f"{note}.")
+                _warn_once(recorder, f"the figure {name!s:.64} was not logged: {why}")
         if self._ended and "status" in recorder.record:
             with self.guarded():
                 write_record(recorder.folder.rank(recorder.rank.index), "rank", without_secrets(recorder.record))
@@ -261,3 +265,10 @@ class Run:
         grades = {f"energy_{name}": result["energy"][name] if known else None for name in ("source", "quality")}
         grades["throughput_quality"] = (result["throughput"] or {}).get("quality")
         return {"status": result["status"], "reason": result["reason"], **result["metrics"], **grades}
+
+
+def _warn_once(recorder: Recorder, note: str) -> None:
+    notes = recorder.record["notes"]
+    if note not in notes and len(notes) < _MOST_LOGGED:
+        notes.append(note)
+        log.warning(f"{note}.")
