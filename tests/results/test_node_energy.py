@@ -147,6 +147,31 @@ def test_what_is_doubtful_gives_a_reason_and_no_figure(series, why, capsys):
     assert bill()[0] == "accelerators"
 
 
+@pytest.mark.parametrize(
+    ("watts", "is_sound"),
+    [
+        (lambda t: 2400 if t < 305 else 600, True),  # it falls with the load
+        (lambda t: 2400 + 24 * (t > 270), True),  # it moves by one step near the end
+        (lambda t: 2400 + 24 * (t < 100), False),  # it froze
+        (lambda t: 600 if t < 280 else 2400, False),  # it had frozen while the node was idle
+        (lambda t: 600 + (t > 305), False),
+    ],
+)
+def test_a_coarse_meter_under_a_steady_load_is_told_from_a_stuck_one(watts, is_sound):
+    times = list(range(-150, 320, 15))
+    figure = scraped_figure(times, list(map(watts, times)), [(1, 301)])
+    assert (figure.complete and all(reason.grade != "poor" for reason in figure.reasons)) == is_sound
+    if is_sound:
+        assert figure.joules == approx(2400 * 300, rel=0.002)
+
+
+def test_no_part_of_a_long_token_is_quoted_from_a_refusal():
+    token = "a1" * 400
+    echo = answering(lambda _: (400, {}, json.dumps({"error": f"cannot read {token}"})))
+    with echo as address, pytest.raises(prometheus.NoAnswer, match=r"cannot read \*\*\*\)"):
+        prometheus.raw_series(f"http://{address}", "watts{}", 0, 1, token)
+
+
 def test_a_node_that_the_job_shared_has_no_figure():
     with server({"n": [load_of(2000)]}) as url:
         edit((folder := job(url, ranks=1)).rank(0), lambda record: record.update(shares_node=True))

@@ -8,6 +8,7 @@ import re
 from typing import IO, NamedTuple
 
 from perjoule.core.errors import InputError
+from perjoule.core.secrets import mask
 
 TOKEN = "PERJOULE_PROMETHEUS_TOKEN"
 TIMEOUT_S = 5.0
@@ -83,7 +84,7 @@ def raw_series(url: str, selector: str, start: float, end: float, token: str = "
             return _parsed(response.read(_MOST_BYTES))
     except urllib.error.HTTPError as error:
         with error:
-            raise NoAnswer(_refusal(error.code, error)) from None
+            raise NoAnswer(_refusal(error.code, error, token)) from None
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = getattr(error, "reason", error)
         if "timed out" in str(cause):  # before Python 3.10, that has no class in common with TimeoutError
@@ -91,11 +92,12 @@ def raw_series(url: str, selector: str, start: float, end: float, token: str = "
         raise NoAnswer(f"Prometheus cannot be reached ({cause})") from None
 
 
-def _refusal(code: int, body: IO[bytes]) -> str:
+def _refusal(code: int, body: IO[bytes], token: str) -> str:
     if code in (401, 403):
         return f"Prometheus refused the request (HTTP {code}). Set {TOKEN} to a token that it takes"
     try:
-        return f"Prometheus refused the query (HTTP {code}: {json.loads(body.read(2**16))['error']:.200})"
+        said = mask(json.loads(body.read(2**16))["error"], [token])  # a token that is cut short is no longer found
+        return f"Prometheus refused the query (HTTP {code}: {said:.200})"
     except Exception:  # whatever a proxy or another kind of server sends
         return f"the server answered with HTTP {code}. Check prometheus_url"
 

@@ -10,6 +10,7 @@ from perjoule.energy.plausible import COUNTER_LAG_S, PowerRange, power_range
 
 GRADES = GOOD, FAIR, POOR = "good", "fair", "poor"  # of energy and of throughput, the best first
 SHARED_DEVICE = "shared_device"
+STUCK = "stuck sensor"  # how that reason begins
 FAIR_BELOW_S, POOR_BELOW_S = 30.0, 5.0
 _COUNTER_ERROR = 0.002  # the share of a window that a stale counter value may cost
 _UNCOVERED = 0.01
@@ -150,7 +151,7 @@ def _holding_reasons(power: Tally) -> list[Reason]:
     """Tell a sensor that is stuck from a meter that renews its value slowly."""
     stuck_s = power.stuck_s if power.changes else power.held_s
     if stuck_s > 0.1 * power.seconds:
-        return [Reason(POOR, f"stuck sensor: one value for more than {stuck_s:.0f} s")]
+        return [Reason(POOR, f"{STUCK}: one value for more than {stuck_s:.0f} s")]
     if power.held_s > 0.1 * power.seconds:
         return [Reason(FAIR, "slow sensor: it renews its value less often than every 5 s")]
     return []

@@ -10,11 +10,13 @@ from typing import Sequence
 from perjoule.energy.channel import Channel
 from perjoule.energy.journal import windows_of
 from perjoule.energy.plausible import power_range
-from perjoule.energy.quality import POOR, Figure, Reason
+from perjoule.energy.quality import FAIR, POOR, STUCK, Figure, Reason
 
 CHANNEL = Channel("prometheus:node", "node", "node", counted=False)
 _LEAST_SAMPLES = 5
 _DENSE_S = 1.1  # a meter that is read this often misses nothing that ours would catch
+_STEADY = 0.05  # of the mean, within which a steady load's readings lie
+_RENEWS_S = 65.0  # the slowest meters renew their value once a minute
 _MOST_ERROR = 0.05  # of the mean, as twice its standard error
 
 
@@ -46,7 +48,27 @@ def scraped_figure(
         return withheld(f"samples too sparse: the window has under {_LEAST_SAMPLES}, and {_interval(times, spans)}")
     if usual_step_s(times) > _DENSE_S and (error := _sampling_error(readings)) > _MOST_ERROR:
         return withheld(f"samples too sparse for how the power varies: the mean may be {error:.0%} off. Run for longer")
+    if _is_steady([watts[at] for at in inside]) and _is_alive_at_end(times, watts, inside[-1], spans[-1][1]):
+        coarse = Reason(FAIR, "coarse sensor: it keeps one value for long under a steady load")
+        reasons = [coarse if reason.text.startswith(STUCK) else reason for reason in figure.reasons]
+        return figure._replace(reasons=tuple(reasons))
     return figure
+
+
+def _is_steady(readings: Sequence[float]) -> bool:
+    mean = fmean(readings)
+    return all(abs(value - mean) <= _STEADY * mean for value in readings)
+
+
+def _is_alive_at_end(times: Sequence[float], watts: Sequence[float], last: int, end: float) -> bool:
+    """Whether a meter moved shortly before a window's end, or fell with the load after it.
+
+    A BMC reports in steps of up to 50 W, so under a steady load it keeps one value for minutes without being stuck.
+    """
+    before = watts[bisect.bisect_left(times, end - _RENEWS_S) : last]
+    after = watts[last + 1 : bisect.bisect_right(times, end + _RENEWS_S)]
+    has_fallen = any(0 < value < (1 - _STEADY) * watts[last] for value in after)
+    return has_fallen or any(0 < abs(value / watts[last] - 1) <= 2 * _STEADY for value in before)
 
 
 def _interval(times: Sequence[float], spans: Sequence[tuple[float, float]]) -> str:
