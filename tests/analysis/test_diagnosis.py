@@ -155,6 +155,82 @@ def test_a_run_that_failed_says_what_became_of_its_gpu():
     assert causes(check(results, code=1)) == {"n002": [("lost_gpu", "GPU 1")]}
 
 
+def crash(record):
+    record.update(status="failed", reason="CUDA error", metrics={})
+    return record
+
+
+def test_a_crash_is_not_put_down_to_a_slot_that_is_narrow_by_design_and_its_xid_is_shown():
+    nodes = fleet(3, n002={1: {"xids": [119]}})
+    for gpus in nodes.values():
+        gpus[3]["pcie_width"] = 8
+    results = each_node(nodes)
+    crash(results[1])
+    record = check(results, code=1)
+    assert causes(record) == {"n002": [("unknown", "GPU 1")]}
+    assert "Xid 119" in record["diagnoses"][0]["causes"][0]["evidence"]
+
+
+def test_the_partners_of_a_gpu_that_ended_a_run_are_not_to_be_returned():
+    record = check([crash(training(fleet(3, n002={1: {"xids": [48]}})))], code=1)
+    held_up = [("held_up", None)]
+    assert causes(record) == {"n002": [("memory_errors", "GPU 1")], "n001": held_up, "n003": held_up}
+
+
+def test_faults_of_different_runs_are_all_named():
+    store_as_jube(RUNS, *each_node(fleet(3, n002={2: {"uncorrected_memory_errors": 1}})))
+    record = check(each_node(fleet(3, n002={2: BRAKED}), night=1), code=1)
+    assert causes(record) == {"n002": on_gpu_2("power_supply", "memory_errors")}
+
+
+def test_bad_cooling_on_a_third_of_the_fleet_does_not_pass_for_scatter():
+    hot = {"matmul_tflops": 0.88, "temperature_c": 84, "power_w": 640, "gpu_clock_mhz": 1500}
+    hosts = ["n001", "n004", "n007", "n010"]
+    record = check(each_node(fleet(12, **{host: {None: hot} for host in hosts})))
+    assert causes(record) == {host: [("cooling", f"GPU {n}") for n in (3, 2, 1, 0)] for host in hosts}
+
+
+def test_firmware_is_no_cause_where_a_gpu_beside_it_does_well_with_the_same():
+    nodes = fleet(4, n003={None: {"firmware": "95.0"}, 2: {**SLOW, "memory_clock_mhz": 1600}})
+    for gpus in nodes.values():
+        gpus[0]["memory_clock_mhz"] = 2619
+    record = check(each_node(nodes))
+    assert causes(record) == {"n003": on_gpu_2("unknown")}
+    assert "memory clock of 1,600 MHz against 2,619" in record["diagnoses"][0]["causes"][0]["evidence"]
+
+
+def all_slow(count, **figures):
+    return fleet(count, **{f"n{n:03}": {None: {**SLOW, **figures}} for n in range(1, count + 1)})
+
+
+def test_a_loss_of_the_whole_fleet_is_put_down_neither_to_a_rarer_firmware_nor_to_a_brief_slowdown():
+    nodes = all_slow(6)
+    nodes["n002"][1]["thermal_throttled_percent"] = 2
+    nodes["n003"][1]["firmware"] = "95.0"
+    assert {code for own in causes(check(each_node(nodes))).values() for code, _ in own} == {"unknown"}
+
+
+def silenced(record):
+    for gpu in record["health"]:
+        gpu["metrics"] = {"power_w": 694}
+    return record
+
+
+def test_health_that_no_driver_told_has_not_passed():
+    record = check(map(silenced, each_node(fleet(3))), code=0)
+    assert "every device was healthy" not in [each["check"] for each in record["checks"]] and record["health_unknown"]
+
+
+@pytest.mark.parametrize(
+    "silence", [silenced, lambda record: record["health"].clear(), lambda record: record["health"].pop()]
+)
+def test_nodes_that_told_less_than_another_are_undecided_however_many(silence):
+    results = each_node(fleet(3))
+    for record in results[1:]:
+        silence(record)
+    assert check(results, code=2)["undecided_nodes"] == "n[002-003]"
+
+
 def test_after_a_repair_the_old_fault_counts_until_latest_sets_it_aside():
     store_as_jube(RUNS, *each_node(fleet(3, n002={1: BRAKED})))
     assert causes(check(each_node(fleet(3), night=1), code=1)) == {"n002": [("power_supply", "GPU 1")]}
@@ -208,6 +284,27 @@ def test_history_names_a_fault_that_cost_no_speed_yet():
     for night in range(5):
         store_as_jube(RUNS, *each_node(fleet(3, n001={2: {"remap_pending": night // 4}}), night=night))
     assert causes(history()) == {"n001": on_gpu_2("memory_errors")}
+
+
+def test_a_sick_gpu_fails_the_nightly_test_until_it_has_run_soundly():
+    for night in range(6):
+        sick = {"uncorrected_memory_errors": night // 5}
+        store_as_jube(RUNS, *each_node(fleet(3, n001={2: sick}, n003={0: sick}), night=night))
+    record = history("--fail-below", 0.95, "--junit", "junit.xml", code=1)
+    assert record["check"]["failing_nodes"] == "n[001,003]"
+    assert causes(record) == {"n001": on_gpu_2("memory_errors"), "n003": [("memory_errors", "GPU 0")]}
+    (failed,) = ElementTree.parse("junit.xml").findall(".//testcase[failure]")
+    assert failed.get("name") == "every device was healthy"
+    store_as_jube(RUNS, *each_node(fleet(3), night=6))
+    assert history("--fail-below", 0.95)["diagnoses"] == []
+
+
+def test_a_limit_that_was_lowered_on_every_node_shows_beside_their_past():
+    for night in range(5):
+        store_as_jube(RUNS, *each_node(fleet(5), night=night))
+    store_as_jube(RUNS, *each_node(all_slow(5, enforced_limit_w=450, power_w=447, gpu_clock_mhz=1350), night=5))
+    found = causes(history("--fail-below", 0.95, code=1))
+    assert len(found) == 5 and {code for own in found.values() for code, _ in own} == {"power_limit"}
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from itertools import chain
 from perjoule.analysis.bounds import Outcome, judge_rule, missing_nodes, with_blame
 from perjoule.analysis.contract import Contract, check_names
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
-from perjoule.analysis.health import judge_health
+from perjoule.analysis.health import HEALTHY, is_told, judge_health
 from perjoule.analysis.loading import Catalog
 from perjoule.analysis.rehearsals import Rehearsals
 from perjoule.analysis.reruns import retested_since, same_requests, superseded
@@ -25,7 +25,7 @@ class Acceptance:
     endings: Outcome
     coverage: Outcome
     code: Outcome
-    health: Outcome | None  # None if no run recorded any
+    health: Outcome | None  # None if no GPU told any
     runs: list[StoredRun]  # those that count
     superseded: list[StoredRun]  # by a later run on the same nodes
     latest: bool  # whether those are set aside
@@ -110,8 +110,8 @@ def accept(contract: Contract, found: Catalog, latest: bool = False, allow: Coll
     absent = _union(finding.blamed for finding in _findings_of([endings, coverage]))
     checks = [judge_rule(rule, finished, absent) for rule in contract.rules]
     health = None
-    if any(run.health for run in runs):
-        health = Outcome("every device was healthy", findings=judge_health(runs))
+    if (sick := judge_health(runs)) or is_told(runs):
+        health = Outcome(HEALTHY, findings=sick)
     return Acceptance(contract, checks, endings, coverage, code, health, runs, old, latest)
 
 

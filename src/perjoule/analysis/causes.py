@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from perjoule.analysis.health import LASTING_PERCENT, faults, share_text
@@ -30,7 +30,12 @@ _BY_PCIE = frozenset((WHOLE_NODE, HOST_LINK, GPU_LINKS, NETWORK))
 _BY_NVLINK = frozenset((WHOLE_NODE, GPU_LINKS))
 
 _CLOCK, _HEAT = health.CLOCK.key, health.TEMPERATURE.key
-_UNITS = {_HEAT: " °C", POWER: " W", _CLOCK: " MHz", LIMIT: " W", BUSY: "%"}
+_MEMORY_CLOCK = health.MEMORY_CLOCK.key
+_UNITS = {_HEAT: " °C", POWER: " W", _CLOCK: " MHz", _MEMORY_CLOCK: " MHz", LIMIT: " W", BUSY: "%"}
+_OF_FAULTS = (
+    *(health.UNCORRECTED, health.REMAP_PENDING, health.REMAP_FAILED, health.LOST),
+    *(health.THERMAL, health.POWER_BRAKE, health.BRAKE_TIME, health.HARDWARE_SLOWDOWN),
+)
 _FEW_HOSTS = 16  # up to so many, a node's own GPUs would move the median
 _MANY = 8  # peers, from which their scatter is known
 _RISK = 0.002  # that any GPU of a sound fleet lies beyond a gap. An acceptance has many figures and benchmarks.
@@ -64,11 +69,16 @@ class Spread(NamedTuple):
 
 
 class Peers:
-    """The GPUs that ran the same. A node that ran alone is compared with its `earlier` self, else GPU with GPU."""
+    """The GPUs that ran the same, or their `earlier` selves. A node that has neither is compared GPU with GPU.
 
-    def __init__(self, gpus: Sequence[DeviceHealth], earlier: Sequence[DeviceHealth] = ()) -> None:
-        self.gpus, self._hosts = gpus, {gpu.host for gpu in gpus}
-        self._earlier = earlier if len(self._hosts) == 1 else ()
+    The `slow` hosts are no measure: a fault that many share would pass for the fleet's scatter.
+    """
+
+    def __init__(
+        self, gpus: Sequence[DeviceHealth], earlier: Sequence[DeviceHealth] = (), slow: Collection[str] = ()
+    ) -> None:
+        self.gpus, self._hosts, self._earlier = gpus, {gpu.host for gpu in gpus}, earlier
+        self._sound = [gpu for gpu in gpus if gpu.host not in slow] or gpus
         self._spreads: dict[tuple[str, ...], Spread | None] = {}
 
     @property
@@ -79,9 +89,10 @@ class Peers:
         if self._earlier:
             return self._earlier
         if len(self._hosts) > _FEW_HOSTS:
-            return self.gpus
+            return self._sound
         if len(self._hosts) > 1:
-            return [other for other in self.gpus if other.host != gpu.host]
+            sound = [other for other in self._sound if other.host != gpu.host]
+            return sound or [other for other in self.gpus if other.host != gpu.host]
         return [other for other in self.gpus if other.device != gpu.device]
 
     def spread(self, gpu: DeviceHealth, key: str, same_slot: bool = False) -> Spread | None:
@@ -137,12 +148,36 @@ def typical_health(readings: Sequence[DeviceHealth]) -> DeviceHealth:
         return readings[0]
     faulty = [gpu for gpu in readings if faults(gpu)]
     if faulty:
-        return faulty[-1]
+        return _with_every_fault(faulty)
     values = defaultdict(list)
     for gpu in readings:
         for key, value in gpu.metrics.items():
             values[key].append(value)
     return readings[-1]._replace(metrics={key: statistics.median(own) for key, own in values.items()})
+
+
+def _with_every_fault(faulty: Sequence[DeviceHealth]) -> DeviceHealth:
+    """Returns the latest reading, with the worst that any of them showed of each fault."""
+    metrics, xids = dict(faulty[-1].metrics), set[int]()
+    for gpu in faulty:
+        xids.update(gpu.xids)
+        for metric in _OF_FAULTS:
+            if metric.key in gpu.metrics:
+                metrics[metric.key] = max(gpu.metrics[metric.key], metrics.get(metric.key, 0))
+    return faulty[-1]._replace(metrics=metrics, xids=tuple(sorted(xids)))
+
+
+def leads(gpu: DeviceHealth, peers: Peers) -> list[str]:
+    """Returns what is amiss with a GPU and proves no cause. Whoever looks for one needs it."""
+    found = []
+    if gpu.xids:
+        found.append(f"Xid {', '.join(map(str, gpu.xids))}")
+    for metric, words in ((health.NVLINK_ERRORS, "NVLink errors"), (health.PCIE_REPLAYS, "PCIe replays")):
+        if count := gpu.metrics.get(metric.key):
+            found.append(f"{count:,.0f} new {words}")
+    if peers.shortfall(gpu, _MEMORY_CLOCK) >= _LOWER:
+        found.append(f"a memory clock of {peers.beside(gpu, [_MEMORY_CLOCK])[0]}")
+    return found
 
 
 def reported_causes(gpu: DeviceHealth, peers: Peers) -> list[Cause]:

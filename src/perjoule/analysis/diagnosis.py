@@ -31,9 +31,10 @@ from perjoule.analysis.timeline import MetricSeries
 from perjoule.analysis.trust import JUDGED
 from perjoule.core.hostlist import compress
 from perjoule.core.metrics import HIGHER, Metric
-from perjoule.core.run_folder import UNTESTED
+from perjoule.core.run_folder import OK, UNTESTED
 from perjoule.core.workload import COMPUTE, GPU_LINKS, HOST_LINK, MEMORY, NETWORK
 from perjoule.energy import health
+from perjoule.results.health import LIMIT
 
 NOTED = "noted"  # in place of a verdict, for a finding that decides nothing
 STANDS_OUT, STRAGGLER = "stands_out", "straggler"
@@ -41,8 +42,10 @@ UNKNOWN, HELD_UP = "unknown", "held_up"  # in place of a cause
 _ALL_PARTS = frozenset((WHOLE_NODE, COMPUTE, MEMORY, HOST_LINK, GPU_LINKS, NETWORK))
 _SHARED_PARTS = (GPU_LINKS, NETWORK)  # one GPU slows all the others' figures
 _SLOW = 0.03  # from this loss on, a GPU is looked at even if chance can give as much
+_NO_PEER = 0.06  # a node that has lost so much is no measure for the others
 _PLAIN_LOSS = 0.95  # of its best stable stretch, below which a node that has changed stands out
 _SLOW_NETWORK = 0.10  # a network's figures scatter more widely than a bell curve says
+_ENDS_A_RUN = (causes.LOST_GPU, causes.MEMORY_ERRORS)
 _VERSIONS = ("driver", "firmware")
 
 
@@ -71,12 +74,20 @@ class Diagnosis:
 class _Symptom(NamedTuple):
     finding: Finding
     part: str  # of the node, that its metric exercises
-    loss: float  # against its peers, or 0 if it has none
+    loss: float  # against its peers, its past or its bound
 
     def is_explained_by(self, cause: Cause) -> bool:
         device = self.finding.device
         on_device = not device or not cause.device or device == cause.device or self.part in _SHARED_PARTS
         return on_device and self.part in cause.slows and self.loss <= cause.reach
+
+
+class _VersionRecord(NamedTuple):
+    """How the GPUs with one driver or firmware did in one metric."""
+
+    hosts: int
+    failing: float  # the share of the GPUs that have a symptom in it
+    loss: float  # their median
 
 
 @lru_cache(maxsize=1)  # the terminal, JUnit and the page each ask
@@ -242,11 +253,21 @@ class _LikeRuns:
             self._latest_run.update(dict.fromkeys(run.hosts, run))
         self._gpus = _typical_gpus(runs, {id(finding.run) for finding in findings if finding.blamed})
         self._earlier = _typical_gpus(earlier, set())
-        self._peers = Peers(list(chain(*self._gpus.values())), list(chain(*self._earlier.values())))
         self._losses: dict[str, dict[str, dict[str, tuple[float, float]]]] = {}
-        self._versions: dict[tuple[str, str, str], tuple[int, float]] = {}
+        self._versions: dict[tuple[str, str, str], _VersionRecord] = {}
         self._symptoms: dict[str, list[_Symptom]] = defaultdict(list)
         self._causes: dict[str, list[Cause]] = defaultdict(list)
+
+    @cached_property
+    def _peers(self) -> Peers:
+        if self._runs[0].status != OK:  # its GPUs did no like work, and their slots may differ by design
+            return Peers([])
+        gpus = list(chain(*self._gpus.values()))
+        # What most nodes have lost shows only beside their past.
+        with_symptom = sum(bool(self._symptoms.get(host)) for host in self._gpus)
+        if self._earlier and (len(self._gpus) == 1 or with_symptom > len(self._gpus) / 2):
+            return Peers(gpus, list(chain(*self._earlier.values())))
+        return Peers(gpus, slow={host for host in self._gpus if self._loss(self._speed.key, host) >= _NO_PEER})
 
     def add_to(self, diagnoses: dict[str, Diagnosis]) -> None:
         for host, findings in self._findings.items():
@@ -294,7 +315,14 @@ class _LikeRuns:
 
     def _symptom(self, host: str, finding: Finding) -> _Symptom:
         part = dict(self._description.declared.exercises).get(finding.metric, WHOLE_NODE)
-        return _Symptom(finding, part, self._loss(finding.metric, host, finding.device))
+        loss = self._loss(finding.metric, host, finding.device)
+        # Its peers may be as slow, or there may be none.
+        if finding.code == "below_bar" and finding.value:
+            loss = max(loss, 1 - finding.value)
+        elif finding.code == "beyond_bound" and finding.margin:
+            is_rate = self._description.metrics[finding.metric].better == HIGHER
+            loss = max(loss, -finding.margin if is_rate else 1 - 1 / (1 - finding.margin))
+        return _Symptom(finding, part, loss)
 
     def _figures(self, key: str) -> dict[str, dict[str, tuple[float, float]]]:
         """Returns by host and by device the worst figure of a metric, with the median of its peers."""
@@ -334,7 +362,7 @@ class _LikeRuns:
         """Names the GPU that a run's other ranks wait for. They all take equally long, so it shows by its clock."""
         clock, seen = health.CLOCK.key, set()
         for run in self._runs:
-            if run.device_metrics or len(run.health) < 2 or run.place in seen or is_pipeline(run):
+            if run.status != OK or run.device_metrics or len(run.health) < 2 or run.place in seen or is_pipeline(run):
                 continue
             seen.add(run.place)
             gpus: list[DeviceHealth] = []
@@ -418,49 +446,55 @@ class _LikeRuns:
         return Counter(run.provenance.get("nccl_transport") for run in self._runs).most_common(1)[0]
 
     @cached_property
-    def _hosts_by_version(self) -> dict[str, dict[str, set[str]]]:
-        hosts: dict[str, dict[str, set[str]]] = {name: defaultdict(set) for name in _VERSIONS}
+    def _gpus_by_version(self) -> dict[str, dict[str, list[DeviceHealth]]]:
+        gpus: dict[str, dict[str, list[DeviceHealth]]] = {name: defaultdict(list) for name in _VERSIONS}
         for gpu in self._peers.gpus:
             for name in gpu.identity.keys() & _VERSIONS:
-                hosts[name][gpu.identity[name]].add(gpu.host)
-        return hosts
+                gpus[name][gpu.identity[name]].append(gpu)
+        return gpus
 
     def _other_version(self, host: str, symptom: _Symptom) -> Cause | None:
-        """Finds a driver or a firmware that differs, where the nodes that have it are slow together."""
+        """Finds a driver or a firmware that differs, where the GPUs that have it are slow together."""
         key = symptom.finding.metric or self._speed.key
         for gpu in self._gpus.get(host, ()):
             if symptom.finding.device not in ("", gpu.device):
                 continue
             for name in _VERSIONS:
-                own, usual = gpu.identity.get(name), self._usual_version(gpu, name)
-                if not own or not usual:
+                usual = self._usual_version(gpu, name, key)
+                if not usual:
                     continue
-                sharing = self._hosts_by_version[name][own]
-                with_symptom, their_loss = self._record_of_version(name, own, key)
-                if with_symptom > len(sharing) / 2 or their_loss > max(_SLOW, symptom.loss / 2):
+                own = gpu.identity[name]
+                record = self._record_of_version(name, own, key)
+                if record.failing > 0.5 or record.loss > max(_SLOW, symptom.loss / 2):
                     evidence = [f"its {name} is {own} against {usual}", "nothing else that is recorded explains it"]
-                    if len(sharing) > 1:
-                        evidence.insert(1, f"the {len(sharing):,} nodes that have it are slow together")
+                    if record.hosts > 1:
+                        evidence.insert(1, f"the {record.hosts:,} nodes that have it are slow together")
                     device = gpu.device if name == "firmware" else ""
                     return Cause(causes.SOFTWARE, device, evidence, _ALL_PARTS, is_fault=False)
         return None
 
-    def _record_of_version(self, name: str, version: str, key: str) -> tuple[int, float]:
-        """Returns how many of the nodes with a version have a symptom, and their median loss in a metric."""
+    def _record_of_version(self, name: str, version: str, key: str) -> _VersionRecord:
         if (name, version, key) not in self._versions:
-            hosts = self._hosts_by_version[name][version]
-            with_symptom = sum(bool(self._symptoms.get(host)) for host in hosts)
-            self._versions[name, version, key] = with_symptom, statistics.median(self._loss(key, h) for h in hosts)
+            gpus = self._gpus_by_version[name][version]
+            failing = statistics.fmean(self._has_symptom(gpu, key) for gpu in gpus)
+            loss = statistics.median(self._loss(key, gpu.host, gpu.device) for gpu in gpus)
+            self._versions[name, version, key] = _VersionRecord(len({gpu.host for gpu in gpus}), failing, loss)
         return self._versions[name, version, key]
 
-    def _usual_version(self, gpu: DeviceHealth, name: str) -> str | None:
-        """Says what most nodes have, or what this one had earlier, if that is another version."""
+    def _has_symptom(self, gpu: DeviceHealth, key: str) -> bool:
+        for symptom in self._symptoms.get(gpu.host, ()):
+            if (symptom.finding.metric or self._speed.key) == key and symptom.finding.device in ("", gpu.device):
+                return True
+        return False
+
+    def _usual_version(self, gpu: DeviceHealth, name: str, key: str) -> str | None:
+        """Says what most GPUs have and do well with, or what this one had earlier, if that is another version."""
         own = gpu.identity.get(name)
         if not own:
             return None
-        hosts = self._hosts_by_version[name]
-        commonest = max(hosts, key=lambda version: len(hosts[version]))
-        if len(hosts[commonest]) > len(hosts[own]):
+        gpus = self._gpus_by_version[name]
+        commonest = max(gpus, key=lambda version: len(gpus[version]))
+        if len(gpus[commonest]) > len(gpus[own]) and self._record_of_version(name, commonest, key).failing < 0.5:
             return f"{commonest} on its peers"
         for before in self._earlier.get(gpu.host, ()):
             if before.device == gpu.device and before.identity.get(name, own) != own:
@@ -488,10 +522,29 @@ class _LikeRuns:
                 other, cause = explanation
                 reason = f"it ran with {other}, whose {cause.device or 'node'} has a fault that explains it"
                 yield Finding(HELD_UP, NOTED, reason, hosts=(host,), run=finding.run)
-        if not symptoms and not named and self._findings[host]:
-            finding = self._findings[host][0]
-            reason = self._ruled_out(host, finding.device, WHOLE_NODE)
-            yield Finding(UNKNOWN, NOTED, reason, "", (host,), finding.device, run=finding.run)
+        if symptoms or named or not self._findings[host]:
+            return
+        finding = self._findings[host][0]
+        if ender := self._what_ended(finding):
+            other, cause = ender
+            reason = f"it ran with {other}, whose {cause.device} has a fault that can end a run"
+            yield Finding(HELD_UP, NOTED, reason, hosts=(host,), run=finding.run)
+            return
+        device = finding.device or self._first_with_leads(host)
+        yield Finding(UNKNOWN, NOTED, self._ruled_out(host, device, WHOLE_NODE), "", (host,), device, run=finding.run)
+
+    def _what_ended(self, finding: Finding) -> tuple[str, Cause] | None:
+        """Returns a fault that ends a run, on any node of one that failed."""
+        if finding.code != "run_failed" or (finding.run and finding.run.wrong_hosts):
+            return None
+        for host in finding.hosts:
+            for cause in self._causes.get(host, ()):
+                if cause.is_fault and cause.code in _ENDS_A_RUN:
+                    return host, cause
+        return None
+
+    def _first_with_leads(self, host: str) -> str:
+        return next((gpu.device for gpu in self._gpus.get(host, ()) if causes.leads(gpu, self._peers)), "")
 
     def _ruled_out(self, host: str, device: str, part: str) -> str:
         """Says what was looked at."""
@@ -499,14 +552,22 @@ class _LikeRuns:
         gpus = [gpu for gpu in gpus if device in (gpu.device, gpu.channel)] or gpus
         if not gpus:
             return "its runs recorded no health figures"
-        gpu = min(gpus, key=lambda each: each.metrics.get(health.CLOCK.key, 0))
+        sentences = [self._looked_at(min(gpus, key=lambda each: each.metrics.get(health.CLOCK.key, 0)), part)]
+        for gpu in gpus:
+            if leads := causes.leads(gpu, self._peers):
+                sentences.append(f"Look into {gpu.device}: {'; '.join(leads)}")
+        return ". ".join(sentences)
+
+    def _looked_at(self, gpu: DeviceHealth, part: str) -> str:
         link = gpu.metrics.keys() & {health.PCIE_WIDTH.key, health.PCIE_GENERATION.key}
         if part == HOST_LINK and len(link) == 2:
             return "its PCIe link is like its peers', so look at the host's memory and at the switches above the GPU"
-        figures = "; ".join(self._peers.beside(gpu))
-        if not figures:
+        figures = self._peers.beside(gpu)
+        if not figures or self._runs[0].status != OK:
             return "its driver reported no fault that explains it"
-        return f"no fault that was recorded explains it. {gpu.device} had {figures}"
+        if LIMIT in gpu.metrics:  # one that all peers share is no fault, and may yet be why
+            figures.append(f"its power limit is {gpu.metrics[LIMIT]:,.0f} W")
+        return f"no fault that was recorded explains it. {gpu.device} had {'; '.join(figures)}"
 
 
 def _typical_gpus(runs: Sequence[StoredRun], failing: set[int]) -> dict[str, list[DeviceHealth]]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from perjoule.analysis.description import printable
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, Gate, check_bar, merged
+from perjoule.analysis.health import judge_latest_health
 from perjoule.analysis.loading import Catalog
 from perjoule.analysis.rehearsals import Rehearsals
 from perjoule.analysis.repeats import check_metric_words
@@ -98,7 +99,7 @@ def history(
             remarks.append(f"{line.name}: the first runs since {since:%Y-%m-%d} set the bar, and are held to none.")
             of_line = [finding for finding in of_line if finding.code != "no_baseline"]
         findings += of_line
-    return History(tracks, remarks, Gate(bar, merged(findings)), bool(words), runs)
+    return History(tracks, remarks, Gate(bar, [*merged(findings), *judge_latest_health(runs)]), bool(words), runs)
 
 
 def is_judged(track: MetricSeries, chosen: bool) -> bool:

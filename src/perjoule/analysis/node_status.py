@@ -10,10 +10,10 @@ from statistics import fmean
 from typing import NamedTuple
 
 from perjoule.analysis.findings import FAILED, Finding
-from perjoule.analysis.health import judge_health
+from perjoule.analysis.health import recent_on_each_host
 from perjoule.analysis.history import History, subject
 from perjoule.analysis.run import DeviceHealth, StoredRun
-from perjoule.analysis.sessions import HALF_DAY, date_of
+from perjoule.analysis.sessions import date_of
 from perjoule.analysis.timeline import MetricSeries, Timeline
 from perjoule.analysis.trust import trust
 from perjoule.core.metrics import LOWER, Metric
@@ -45,7 +45,7 @@ class MachineStatus(NamedTuple):
 
 
 def machine_status(found: History, of_contract: Sequence[Finding] = ()) -> MachineStatus:
-    """Sorts the verdicts of a history, of the latest runs' health and of a contract by node."""
+    """Sorts the verdicts of a history and of a contract by node."""
     nodes: dict[str, NodeStatus] = defaultdict(NodeStatus)
     about: dict[str, Timeline] = {}  # by a finding's subject
     for line, tracks in found.tracks.items():
@@ -55,11 +55,10 @@ def machine_status(found: History, of_contract: Sequence[Finding] = ()) -> Machi
             nodes[host].settings.append(_figures(line, host, runs, ratios))
         for host in _judged_hosts(line):
             nodes[host].judged = True
-    recent = _recent_on_each_host(found.runs)
-    for host, runs in recent.items():
+    for host, runs in recent_on_each_host(found.runs).items():
         for run in reversed(runs):
             nodes[host].health.update({gpu.device: gpu for gpu in run.health if gpu.host == host})
-    findings = [*(found.gate.findings if found.gate else ()), *_health_findings(recent), *of_contract]
+    findings = [*(found.gate.findings if found.gate else ()), *of_contract]
     for finding in findings:
         for host in _hosts_of(finding, about.get(finding.subject)):
             nodes[host].findings.append(finding)
@@ -132,20 +131,3 @@ def _figures(
 def _typical(metric: Metric, values: list[float]) -> float:
     """Returns the figure that the history goes by: the mean without the runs that something held up."""
     return fmean(typical(values, metric.better == LOWER) if metric.better and min(values) > 0 else values)
-
-
-def _recent_on_each_host(runs: Sequence[StoredRun]) -> dict[str, list[StoredRun]]:
-    """Returns each node's runs of the last night that recorded its health, the newest first. Failed ones count."""
-    recorded = sorted((run for run in runs if run.date and run.health), key=date_of, reverse=True)
-    recent = {}
-    for host, own in _by_host(recorded).items():
-        recent[host] = [run for run in own if date_of(own[0]) - date_of(run) < HALF_DAY]
-    return recent
-
-
-def _health_findings(recent: dict[str, list[StoredRun]]) -> list[Finding]:
-    of_one_host = []
-    for host, runs in recent.items():
-        for run in runs:
-            of_one_host.append(run._replace(health=tuple(gpu for gpu in run.health if gpu.host == host)))
-    return judge_health(of_one_host)

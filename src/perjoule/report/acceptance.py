@@ -152,6 +152,8 @@ def health_remarks(acceptance: Acceptance) -> list[str]:
     """Says what "every device was healthy" does not cover."""
     finished = [run for run in acceptance.runs if run.status == OK]
     silent = [run for run in finished if not run.health and run.traits.get("device") != CPU.name]
+    if not acceptance.health and any(run.health for run in finished):
+        return [f"The devices' health is unknown: no driver told of {', '.join(never_told(finished))}."]
     if not acceptance.health:
         return ["The devices' health is unknown: no run recorded it."] if silent else []
     said = []

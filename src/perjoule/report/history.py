@@ -10,6 +10,7 @@ from typing import Any
 
 from perjoule.analysis.diagnosis import diagnose_history
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, Gate
+from perjoule.analysis.health import HEALTH, HEALTHY, is_told
 from perjoule.analysis.history import History, is_judged, subject
 from perjoule.analysis.timeline import MetricSeries, Timeline
 from perjoule.core.files import stamp
@@ -224,7 +225,7 @@ def as_record(found: History) -> dict[str, Any]:
 
 
 def test_cases(found: History, gate: Gate) -> list[TestCase]:
-    """Returns one for each metric that is judged, one for each setting's presence, and one for the runs."""
+    """Returns one for each metric that is judged, one for each setting's presence, and those of runs and health."""
     about: dict[str, list[Finding]] = defaultdict(list)
     for finding in sorted(gate.findings, key=lambda finding: finding.verdict != FAILED):
         about[finding.subject].append(finding)
@@ -238,4 +239,7 @@ def test_cases(found: History, gate: Gate) -> list[TestCase]:
             if is_judged(track, found.chosen):
                 cases.append(case(subject(track), subject(track), "\n".join(findings(track))))
         cases.append(case(f"{line.name} goes on running", line.name))
-    return [*cases, case("every run finished", "")]
+    cases.append(case("every run finished", ""))
+    if about[HEALTH] or is_told(found.runs):
+        cases.append(case(HEALTHY, HEALTH))
+    return cases
