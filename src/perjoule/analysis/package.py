@@ -21,6 +21,7 @@ from perjoule.analysis.description import printable
 from perjoule.analysis.findings import UNDECIDED, Finding
 from perjoule.core.errors import InputError, is_disk_full
 from perjoule.core.files import read_record
+from perjoule.core.migrations import workload_name
 from perjoule.core.run_folder import OK, RunFolder
 from perjoule.energy.files import files_of
 from perjoule.energy.journal import entries
@@ -112,7 +113,7 @@ def check_self_contained(folder: RunFolder, status: str) -> None:
     try:
         is_recomputed = status == OK or all(record["status"] == OK for record in records)
         for record in records:
-            _check_workload(record["spec"].get("workload", "gpt2"))
+            _check_workload(workload_name(record["spec"]))
             if is_recomputed:
                 _check_journal(folder, record, len(records))
         if "/" in job.get("error_log", ""):
@@ -133,7 +134,7 @@ def _check_journal(folder: RunFolder, record: dict[str, Any], ranks: int) -> Non
     files = files_of(folder.path / Path(record["energy_file"]).name)
     if not files or not files.journal.is_file():
         raise InputError(f"rank {record['rank']!r:.20}'s journal is missing.")
-    header = next(entries(files.journal, b"{"), {})
+    header: dict[str, Any] = next(entries(files.journal, b"{"), {})
     claimed = max(record["world"], header.get("world") or 0, header.get("rank") or 0)
     if claimed > MAX_FILES:  # the missing ranks would be listed
         raise InputError(f"it has the records of {ranks} of {claimed} ranks.")

@@ -9,12 +9,12 @@ from perjoule.analysis.description import printable
 from perjoule.analysis.findings import exit_code
 from perjoule.analysis.offers import check_offer
 from perjoule.analysis.roles import CODE
-from perjoule.analysis.tender import COPIES, Tender, rank_offers
+from perjoule.analysis.tender import COPIES, rank_offers
 from perjoule.cli.common_flags import add_allow_flag, add_cost_flags, print_answer, tariff_from
 from perjoule.core.errors import InputError
 from perjoule.core.log import log
 from perjoule.report.outputs import check_documents, write_all
-from perjoule.report.render.markdown import as_markdown
+from perjoule.report.render.page import page_content
 from perjoule.report.tender import tender_document, terminal_sections
 from perjoule.report.tender_details import as_record
 from perjoule.suite.suite_file import installed_codes, read_suite
@@ -52,7 +52,7 @@ def execute(arguments: argparse.Namespace) -> int:
     codes = suite.codes or installed_codes(suite)
     offers = [check_offer(suite, name, path, codes, arguments.allow) for name, path in paths.items()]
     tender = rank_offers(suite, offers, tariff, arguments.allow)
-    write_all({path: _rendered(tender, path).encode() for path in arguments.out})
+    write_all({path: page_content(tender_document(tender), path) for path in arguments.out})
     print_answer(as_record(tender) if arguments.json else terminal_sections(tender))
     if arguments.out:
         log.info(f"wrote {', '.join(map(printable, arguments.out))}")
@@ -67,11 +67,3 @@ def _offer_paths(labels: list[list[str]]) -> dict[str, Path]:
             raise InputError(f"each offer needs a label of its own, and that of {path} is {name!r}. Change it.")
         paths[name] = Path(path)
     return paths
-
-
-def _rendered(tender: Tender, path: Path) -> str:
-    if path.suffix.lower() == ".md":
-        return as_markdown(tender_document(tender))
-    from perjoule.report.render.html import as_html  # it loads matplotlib
-
-    return as_html(tender_document(tender))

@@ -23,7 +23,7 @@ from perjoule.report.content import Report
 from perjoule.report.diagnosis import diagnosis_records
 from perjoule.report.document import Document
 from perjoule.report.over_time import all_change_records
-from perjoule.report.render.markdown import as_markdown
+from perjoule.report.render.page import page_content
 from perjoule.report.wording import estimate_record
 
 _TRAITS = ("system", "device_name", "devices", "nodes", "precision", "global_batch_size", "batch_size", "power_limit")
@@ -42,11 +42,7 @@ def file_content(report: Report, document: Document, path: Path) -> bytes:
         return as_csv(report).encode()
     if suffix == ".json":
         return as_json(report).encode()
-    if suffix == ".md":
-        return as_markdown(document).encode()
-    from perjoule.report.render.html import as_html  # it loads matplotlib, which is slow
-
-    return as_html(document).encode()
+    return page_content(document, path)
 
 
 def chart_files(document: Document, folder: Path, file_format: str) -> dict[Path, bytes]:
