@@ -189,9 +189,9 @@ def _set_axis(axes: Axes, name: str, axis: ChartAxis) -> None:
         drawn.set_minor_locator(NullLocator())
         least, most = drawn.get_view_interval()
         if most / least < 100:  # the powers of ten alone may give one tick, or none
-            drawn.set_major_locator(LogLocator(subs=(1, 2, 5)) if most / least > 7 else MaxNLocator(4))
+            drawn.set_major_locator(LogLocator(subs=(1, 2, 5)) if most / least > 7 else _round_ticks())
     elif name == "x":
-        drawn.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        drawn.set_major_locator(_round_ticks())
     low, high = axes.get_xlim() if name == "x" else axes.get_ylim()
     drawn.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
     if axis.dates:
@@ -204,6 +204,10 @@ def _set_axis(axes: Axes, name: str, axis: ChartAxis) -> None:
     elif axis.from_zero and not axis.logarithmic:
         low, high = min(low, 0), high * 1.05
     axes.set(**{f"{name}lim": (low, high)})
+
+
+def _round_ticks() -> MaxNLocator:
+    return MaxNLocator(5, steps=[1, 2, 2.5, 5, 10])
 
 
 def _date_format(days: float) -> str:
