@@ -237,6 +237,11 @@ def test_after_a_repair_the_old_fault_counts_until_latest_sets_it_aside():
     assert check([], flags=("--json", "--latest"), code=0)["diagnoses"] == []
 
 
+def test_the_commands_repeat_every_pair_in_which_a_fault_showed():
+    (diagnosis,) = check(pairs(fleet(4, n002={1: {"power_brake_s": 1}})), code=1)["diagnoses"]
+    assert {shlex.split(command)[6] for command in diagnosis["repeat"]} == {"n[001-002]", "n[002-003]"}
+
+
 def test_runs_without_health_are_judged_as_before():
     results = [result(f"n{n}", 0.8 if n == 2 else 1) for n in range(4)]
     record = check(results, "{metric: tokens_per_second, within: 5%}", code=1)

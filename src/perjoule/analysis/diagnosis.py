@@ -20,7 +20,7 @@ from perjoule.analysis.bounds import peer_groups
 from perjoule.analysis.causes import WHOLE_NODE, Cause, Peers, typical_health
 from perjoule.analysis.findings import FAILED, Finding
 from perjoule.analysis.fleet import OUTLIER, Fleet, fleets, like_settings
-from perjoule.analysis.health import judge_health
+from perjoule.analysis.health import faults, judge_health
 from perjoule.analysis.history import History, is_judged, subject
 from perjoule.analysis.readings import is_pipeline, medians
 from perjoule.analysis.repeat_command import repeat_command
@@ -303,8 +303,17 @@ class _LikeRuns:
         for gpu in self._gpus.get(host, ()):
             if devices & {gpu.device, gpu.channel}:
                 diagnosis.gpus[gpu.device] = gpu
-        by_place = {run.place: run for run in runs}
+        # A fault is one finding, and --latest clears it only once every run that showed it has been repeated.
+        by_place = {run.place: run for run in (*self._faulty_runs[host], *runs)}
         diagnosis.commands += map(repeat_command, by_place.values())
+
+    @cached_property
+    def _faulty_runs(self) -> dict[str, list[StoredRun]]:
+        by_host = defaultdict(list)
+        for run in self._runs:
+            for host in {gpu.host for gpu in run.health if faults(gpu)}:
+                by_host[host].append(run)
+        return by_host
 
     def _is_symptom(self, finding: Finding) -> bool:
         """Whether a finding says that something was too slow."""
@@ -372,8 +381,8 @@ class _LikeRuns:
                 continue
             slowest, *others = sorted(gpus, key=lambda gpu: gpu.metrics[clock])
             lowest, usual = slowest.metrics[clock], statistics.median_high(gpu.metrics[clock] for gpu in others)
-            faults = {c.code for c in self._causes[slowest.host] if c.is_fault and c.device == slowest.device}
-            has_cause = not faults.isdisjoint(causes.LOWERS_CLOCK)
+            codes = {c.code for c in self._causes[slowest.host] if c.is_fault and c.device == slowest.device}
+            has_cause = not codes.isdisjoint(causes.LOWERS_CLOCK)
             stands_out = self._peers.is_far_below(slowest, clock, 0.05, 0.08)
             if lowest < (1 - _SLOW) * usual and (has_cause or stands_out):
                 reason = f"it holds the other ranks up: its clock is {lowest:,.0f} MHz, and theirs {usual:,.0f} MHz"
