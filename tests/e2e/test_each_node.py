@@ -186,7 +186,7 @@ def test_the_how_to_leads_from_a_drained_and_a_slow_node_to_a_signed_page(slurm,
     assert [row["Hosts"] for row in table("acceptance/pairs") + table("acceptance/training")] == ["n[1-2]", "n1", "n2"]
     assert "matmul_tflops at least" in Path("acceptance.xml").read_text()
     signed = Path("acceptance.html").read_text()
-    assert '"verdict passed"' in signed and "at least 0.00015 TFLOP/s" in signed and "of 2 devices" in signed
+    assert '"verdict good">passed<' in signed and "at least 0.00015 TFLOP/s" in signed and "of 2 devices" in signed
 
 
 @pytest.mark.parametrize("constraint", ["a&b", "a,c", "c|a&b", "a&b|c", "c|(a&b)", "[a|c]", "a&c|b"])
