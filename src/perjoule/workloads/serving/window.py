@@ -77,7 +77,10 @@ def latency_figures(spec: ServingSpec, observed: Observed) -> dict[str, float]:
 
 
 def _is_good(spec: ServingSpec, answer: Answer) -> bool:
-    return 1000 * answer.ttft_s <= spec.ttft_limit_ms and 1000 * (answer.tpot_s or 0) <= spec.tpot_limit_ms
+    """An answer in one piece has its whole wait in the time to the first token."""
+    if 1000 * answer.ttft_s > spec.ttft_limit_ms:
+        return False
+    return answer.tpot_s is None or 1000 * answer.tpot_s <= spec.tpot_limit_ms
 
 
 def _begun_inside(observed: Observed) -> list[Answer]:
