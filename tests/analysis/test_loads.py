@@ -94,6 +94,19 @@ def test_too_few_requests_for_a_99th_percentile_leave_the_choice_undecided():
     assert answer() == ("concurrency 2", [])  # the dearer load does not matter
 
 
+def test_too_few_requests_for_a_99th_percentile_pass_no_contract_and_no_tender():
+    Path("contract.yaml").write_text("checks: [{metric: tpot_p99_ms, at_most: 45}]")
+    Path("suite.yaml").write_text("name: t\nbenchmarks: [{name: chat, run: serving, tags: [8B]}]\n")
+    check = ("check", "runs", "--contract", "contract.yaml")
+    for factor in (1, 1.001, 0.999):
+        made("runs/chat", 1, 100 * factor, 40, requests=30)
+    assert '"too_noisy"' in in_process.perjoule(*check, "--json", code=2).stdout
+    score = in_process.perjoule("score", "suite.yaml", "--label", "A", "runs", "--allow", "code", "--json", code=2)
+    assert [finding["code"] for finding in json.loads(score.stdout)["offers"][0]["findings"]] == ["too_noisy"]
+    made("runs/chat", 1, 100.2, 40, requests=30)
+    in_process.perjoule(*check)
+
+
 def test_a_load_whose_noise_reaches_the_limit_is_undecided():
     for tpot in (90, 99, 104):
         made("runs", 64, 4000, tpot)

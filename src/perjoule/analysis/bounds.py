@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from perjoule.analysis.contract import Rule, is_of
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
+from perjoule.analysis.loads import too_few_requests
 from perjoule.analysis.readings import Place, Reading, is_pipeline, medians, readings
 from perjoule.analysis.reruns import retested_since
 from perjoule.analysis.roles import UNASKED, group_by
@@ -184,11 +185,25 @@ def _judge_peers(rule: Rule, readings_of_peers: list[Reading], several_places: b
     outcome.findings += with_blame(failures, passing)
     if len(peers.usual) != 2 or not failures:  # of two, the other one's failure says it all
         outcome.findings += too_good
+    if rule.at_most is not None:
+        outcome.findings += _thin_tails(rule, peers.sound)
     if not peers.sound or not rule.within:
         return
     if weakness := _weak_median(peers.sound, peers.usual, rule.within, several_places):
         hosts = tuple(sorted(set().union(*(reading.hosts for reading in peers.sound))))
         outcome.findings.append(Finding("weak_median", UNDECIDED, weakness, hosts=hosts))
+
+
+def _thin_tails(rule: Rule, sound: Sequence[Reading]) -> Iterator[Finding]:
+    """Yields a finding for each node on which a bounded 99th percentile rests on too few requests."""
+    repeats = defaultdict(list)
+    for reading in sound:
+        curve = reading.run.description.load_curve
+        if curve and rule.metric in curve.limits:
+            repeats[reading.hosts].append(reading.run)
+    for hosts, runs in repeats.items():
+        if reason := too_few_requests(runs):
+            yield Finding("too_noisy", UNDECIDED, reason, hosts=hosts)
 
 
 def _about(reading: Reading, code: str, verdict: str, reason: str, margin: float | None = None) -> Finding:

@@ -13,6 +13,7 @@ from perjoule.analysis.findings import FAILED, UNDECIDED, Finding
 from perjoule.analysis.labels import phrase
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.roles import Role, altered_code, traits_of
+from perjoule.analysis.run import StoredRun
 from perjoule.core.metrics import LoadCurve, Metric
 
 _LEAST_REQUESTS = 100  # of which one can be the slowest hundredth
@@ -100,11 +101,17 @@ def is_too_slow(setting: RunGroup) -> bool:
     return bool(setting.beyond_limits) and not setting.trust(setting.work.rate).excuses_all
 
 
+def too_few_requests(repeats: Sequence[StoredRun]) -> str | None:
+    """Says so if these runs cannot show that a 99th percentile is below a limit."""
+    requests = sum(run.metrics.get("window_requests", _LEAST_REQUESTS) for run in repeats)
+    if requests >= _LEAST_REQUESTS:
+        return None
+    return f"it had only {requests:g} of the {_LEAST_REQUESTS} requests that a 99th percentile needs. Add repeats"
+
+
 def near_limits(setting: RunGroup, subject: str) -> Iterator[Finding]:
     """Yields why its latencies may be past their limits: too few requests, or an interval that reaches there."""
-    requests = sum(run.metrics.get("window_requests", _LEAST_REQUESTS) for run in setting.runs)
-    if setting.latency_limits and requests < _LEAST_REQUESTS:
-        reason = f"it had only {requests:g} of the {_LEAST_REQUESTS} requests that a 99th percentile needs. Add repeats"
+    if setting.latency_limits and (reason := too_few_requests(setting.runs)):
         yield Finding("too_noisy", UNDECIDED, reason, subject)
     for metric, limit in setting.latency_limits.items():
         mean = setting.mean(metric)

@@ -12,6 +12,7 @@ from typing import Any
 from perjoule.analysis.description import printable
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
 from perjoule.analysis.loading import load_runs
+from perjoule.analysis.loads import near_limits
 from perjoule.analysis.package import NoRoom, Package, is_package, open_package
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.roles import CODE, UNASKED, group_by, traits_of
@@ -194,6 +195,8 @@ def _doubts(entry: SuiteEntry, setting: RunGroup) -> Iterator[Finding]:
         yield Finding("beyond_limits", FAILED, setting.beyond_limits, entry.name)
     elif not setting.positive(metric):
         yield Finding("no_figure", UNDECIDED, f"a run's {metric.title} is not above 0", entry.name)
+    else:
+        yield from near_limits(setting, entry.name)
 
 
 def _changes(entry: SuiteEntry, run: StoredRun) -> Iterator[str]:
