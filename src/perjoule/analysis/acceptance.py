@@ -79,14 +79,14 @@ def _union(host_lists: Iterable[Iterable[str]]) -> set[str]:
     return set(chain.from_iterable(host_lists))
 
 
-def accept(contract: Contract, found: Catalog, latest: bool = False, allow: Collection[str] = ()) -> Acceptance:
+def accept(contract: Contract, catalog: Catalog, latest: bool = False, allow: Collection[str] = ()) -> Acceptance:
     """Judges all runs as one machine's. Each counts, or a node could be run again until it passes.
 
     `latest` is for nodes that were repaired.
     """
-    check_names(contract, found.runs)
-    check_allowed(allow, found.runs)
-    runs = [run._replace(set_name="") for run in found.runs if run.status != COMPILED]
+    check_names(contract, catalog.runs)
+    check_allowed(allow, catalog.runs)
+    runs = [run._replace(set_name="") for run in catalog.runs if run.status != COMPILED]
     requests = same_requests(runs)
     code = Outcome("like runs executed the same code")
     for reason in dict.fromkeys(filter(None, (altered_code(group, allow) for group in requests))):
@@ -101,7 +101,7 @@ def accept(contract: Contract, found: Catalog, latest: bool = False, allow: Coll
         counting = [run for run in group if id(run) not in set_aside]
         endings.findings += _failed_runs(counting)
         coverage.findings += _untested(counting)
-    endings.findings += found.findings
+    endings.findings += catalog.findings
     wanted = dict.fromkeys(chain(contract.nodes, *(rule.nodes for rule in contract.rules)))
     if hosts := missing_nodes(wanted, runs):
         reason = "untested: the contract names it, and it has no run"

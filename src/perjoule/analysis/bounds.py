@@ -92,9 +92,9 @@ def peer_groups(runs: Sequence[StoredRun], key: str, compared: bool) -> list[lis
     groups: dict[Any, list[Reading]] = defaultdict(list)
     for number, alike in enumerate(group_by(runs, UNASKED)):
         for run in alike:
-            found = readings(run, key, by_device=not (compared and is_pipeline(run)))
+            of_run = readings(run, key, by_device=not (compared and is_pipeline(run)))
             scope = run.energy.scope if run.energy and run.description.metrics[key].needs_energy else ""
-            groups[number, scope, bool(found[0].device)] += found
+            groups[number, scope, bool(of_run[0].device)] += of_run
     return list(groups.values())
 
 

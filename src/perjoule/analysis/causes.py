@@ -169,15 +169,15 @@ def _with_every_fault(faulty: Sequence[DeviceHealth]) -> DeviceHealth:
 
 def leads(gpu: DeviceHealth, peers: Peers) -> list[str]:
     """Returns what is amiss with a GPU and proves no cause. Whoever looks for one needs it."""
-    found = []
+    leads = []
     if gpu.xids:
-        found.append(f"Xid {', '.join(map(str, gpu.xids))}")
+        leads.append(f"Xid {', '.join(map(str, gpu.xids))}")
     for metric, words in ((health.NVLINK_ERRORS, "NVLink errors"), (health.PCIE_REPLAYS, "PCIe replays")):
         if count := gpu.metrics.get(metric.key):
-            found.append(f"{count:,.0f} new {words}")
+            leads.append(f"{count:,.0f} new {words}")
     if peers.shortfall(gpu, _MEMORY_CLOCK) >= _LOWER:
-        found.append(f"a memory clock of {peers.beside(gpu, [_MEMORY_CLOCK])[0]}")
-    return found
+        leads.append(f"a memory clock of {peers.beside(gpu, [_MEMORY_CLOCK])[0]}")
+    return leads
 
 
 def reported_causes(gpu: DeviceHealth, peers: Peers) -> list[Cause]:

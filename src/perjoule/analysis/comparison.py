@@ -77,12 +77,12 @@ def differences(a: RunGroup, b: RunGroup) -> list[Difference]:
     unrecorded = {name for name in names_of(Role.CODE) if name not in a.traits or name not in b.traits}
     names = [name for name in names if name not in unrecorded]
     words = _allow_words([side for side in (a, b) if side.imported_from] or [a, b])
-    found = [Difference(name, a.traits.get(name), b.traits.get(name), words.get(name)) for name in names]
+    differing = [Difference(name, a.traits.get(name), b.traits.get(name), words.get(name)) for name in names]
     if not (a.imported_from or b.imported_from):
-        return found
+        return differing
     # What a table does not state is no known difference, and it names its data where a run has a checksum.
     data = Difference("dataset", a.runs[0].dataset or None, b.runs[0].dataset or None, None)
-    return [d for d in (*found, data) if d.name != "data" and d.a != d.b and None not in (d.a, d.b)]
+    return [d for d in (*differing, data) if d.name != "data" and d.a != d.b and None not in (d.a, d.b)]
 
 
 def _is_synthetic(setting: RunGroup) -> bool:

@@ -172,16 +172,16 @@ class Tariff:
 
     def bill(self, on: RunGroup, watt_hours: Estimate | None, node_seconds: Estimate | None) -> dict[str, Estimate]:
         """`facility_kwh`, `cost`, `co2_kg`, `purchase` and `cost_to_own`, as far as they are known."""
-        found = {}
+        figures = {}
         if watt_hours:
             facility = watt_hours.scaled((self.pue or 1) / 1000)
-            found = {name: facility.scaled(rate) for name, rate in self.rates.items()}
+            figures = {name: facility.scaled(rate) for name, rate in self.rates.items()}
         owned = self.ownership
         if owned and node_seconds and (price := owned.node_price(on)) is not None:
-            found["purchase"] = node_seconds.scaled(price / (owned.years * _YEAR_S * owned.utilisation))
-            if "cost" in found:
-                found["cost_to_own"] = found["purchase"].plus(found["cost"])
-        return found
+            figures["purchase"] = node_seconds.scaled(price / (owned.years * _YEAR_S * owned.utilisation))
+            if "cost" in figures:
+                figures["cost_to_own"] = figures["purchase"].plus(figures["cost"])
+        return figures
 
 
 def left_out(settings: Sequence[RunGroup], tariff: Tariff) -> str:

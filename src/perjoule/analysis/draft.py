@@ -33,17 +33,19 @@ _HEADING = """\
 """
 
 
-def write_draft(found: Catalog, path: Path, latest: bool = False, allow: Collection[str] = ()) -> tuple[int, list[str]]:
+def write_draft(
+    catalog: Catalog, path: Path, latest: bool = False, allow: Collection[str] = ()
+) -> tuple[int, list[str]]:
     """Writes the contract, and returns the number of its checks and what was left out."""
     if path.exists():
         raise InputError(f"{path} exists, and a draft replaces no file. Choose another name.")
-    groups = group_by(_good_runs(found, latest), UNASKED)
-    check_allowed(allow, found.runs)
+    groups = group_by(_good_runs(catalog, latest), UNASKED)
+    check_allowed(allow, catalog.runs)
     for group in groups:
         if reason := altered_code(group, allow):
             raise InputError(f"a contract is drafted from runs of one code, and {reason}.")
     # An offer ran on the vendor's nodes, and the contract is for those that will be delivered.
-    is_offer = any(package.has_suite for package in found.packages)
+    is_offer = any(package.has_suite for package in catalog.packages)
     hosts = set() if is_offer else _hosts(chain(*groups))
     traits = [traits_of(group[0], UNASKED) for group in groups]
     checks, left_out = [], []
@@ -92,13 +94,13 @@ def _where(own: dict[str, Any], settings: Sequence[dict[str, Any]], pinned: Sequ
     return where
 
 
-def _good_runs(found: Catalog, latest: bool) -> list[StoredRun]:
-    runs = [run for run in found.runs if run.status != COMPILED]
+def _good_runs(catalog: Catalog, latest: bool) -> list[StoredRun]:
+    runs = [run for run in catalog.runs if run.status != COMPILED]
     if latest:
         old = {run.folder for run in superseded(same_requests(runs))}
         runs = [run for run in runs if run.folder not in old]
     lost = [f"{run.folder} is {run.status}." for run in runs if run.status != OK]
-    if lost := [*lost, *found.disputed, *found.skipped]:
+    if lost := [*lost, *catalog.disputed, *catalog.skipped]:
         remedy = "Name the good runs' folders, or after a repair add --latest."
         raise InputError(f"a contract is drafted from good runs only, and {lost[0]} {remedy}")
     return runs

@@ -91,11 +91,11 @@ def like_settings(runs: Sequence[StoredRun]) -> list[RunGroup]:
 
 def fleets(settings: Sequence[RunGroup], acceptance: Acceptance | None = None) -> list[Fleet]:
     """Returns those of the like settings. Those with something to show come first."""
-    found: list[Fleet] = []
+    all_fleets: list[Fleet] = []
     for setting in settings:
         spread = len({run.place for run in setting.runs}) > 1 or len(setting.runs[0].device_metrics) > 1
-        found += [fleet for fleet in _of_setting(setting, acceptance) if spread or fleet.outliers]
-    return sorted(found, key=lambda f: (not f.having(FAILS), not f.outliers, not f.bounds, -len(f.setting.runs)))
+        all_fleets += [fleet for fleet in _of_setting(setting, acceptance) if spread or fleet.outliers]
+    return sorted(all_fleets, key=lambda f: (not f.having(FAILS), not f.outliers, not f.bounds, -len(f.setting.runs)))
 
 
 def _of_setting(setting: RunGroup, acceptance: Acceptance | None) -> Iterator[Fleet]:
@@ -181,12 +181,12 @@ def _ranked(
 
 def suspects(settings: Sequence[RunGroup], all_fleets: Sequence[Fleet]) -> list[Suspect]:
     """Returns the devices that are slow or draw much power among their peers, or that something holds back."""
-    found: list[Suspect] = []
+    suspects: list[Suspect] = []
     for fleet in all_fleets:
-        found += _standing_out(fleet)
+        suspects += _standing_out(fleet)
     for setting in settings:
-        found += _held_back(setting)
-    return found
+        suspects += _held_back(setting)
+    return suspects
 
 
 def _standing_out(fleet: Fleet) -> Iterator[Suspect]:

@@ -30,11 +30,11 @@ def load(*paths: AnyPath | Iterable[AnyPath], recompute: bool = False) -> pd.Dat
     A run that failed has a row, with its `status` and no figures. `doubts` names what keeps a figure from deciding
     anything. With `recompute`, the figures are worked out again from the raw samples.
     """
-    found = load_runs(_flattened(paths), recompute, tables=True)
-    found.require_verified()
-    for reason in found.skipped:
+    catalog = load_runs(_flattened(paths), recompute, tables=True)
+    catalog.require_verified()
+    for reason in catalog.skipped:
         log.warning(f"left out: {reason}")
-    runs = [*found.runs, *found.imported]
+    runs = [*catalog.runs, *catalog.imported]
     metrics: dict[str, None] = {}
     for run in runs:
         metrics.update(dict.fromkeys(run.metrics))

@@ -46,7 +46,7 @@ class History(NamedTuple):
 
 
 def history(
-    found: Catalog,
+    catalog: Catalog,
     words: Collection[str] = (),
     bar: float | None = None,
     as_of: datetime | None = None,
@@ -58,14 +58,14 @@ def history(
     With `since`, the user accepts the machine as it then was: earlier runs are left out, and the next ones set the bar.
     """
     check_bar(bar)
-    check_allowed(allow, found.runs)
-    runs = [run for run in found.runs if not (as_of and run.date and run.date > as_of)]
-    later = len(found.runs) - len(runs)
+    check_allowed(allow, catalog.runs)
+    runs = [run for run in catalog.runs if not (as_of and run.date and run.date > as_of)]
+    later = len(catalog.runs) - len(runs)
     runs = [run for run in runs if not (since and run.date and run.date < since)]
-    earlier = len(found.runs) - len(runs) - later
+    earlier = len(catalog.runs) - len(runs) - later
     lines = timelines(runs)
     lost = [run for run in runs if run.status not in (OK, COMPILED)]
-    silences = found.findings + [_without_date(run) for run in runs if not run.date]
+    silences = catalog.findings + [_without_date(run) for run in runs if not run.date]
     if not lines and not (bar and any(run.date for run in lost)):
         why = [*map(str, silences), *(f"{run.folder} is {run.status}." for run in lost)]
         if earlier:

@@ -80,58 +80,58 @@ def load_runs(
     With `from_samples`, every run's figures are worked out again, and those stored are only checked. With `tables`,
     a path that holds no run may be a result table, or a folder of them. No date up to `as_of` is in the future.
     """
-    found = Catalog(recomputed=from_samples)
+    catalog = Catalog(recomputed=from_samples)
     visited: set[str] = set()
     table_files = []
     for path in paths:
         if isinstance(path, Package):  # the caller has opened it, and sees to its faults
-            _load_package(path, found)
+            _load_package(path, catalog)
             continue
         if is_package(path):
             package = open_package(path)
             package.require_intact()
-            _load_package(package, found)
+            _load_package(package, catalog)
             continue
         files = _tables_in(path) if tables else []
         if files:
             table_files += files
             continue
-        for entry in _entries(path, found):
+        for entry in _entries(path, catalog):
             real = os.path.realpath(entry)
             if real not in visited:
                 visited.add(real)
-                _load(entry, found)
-    runs, differing = without_copies(found.runs)
-    found.runs = with_one_name_for_each_device(with_checked_dates(with_all_logged_figures(runs), as_of))
-    found.unread = list(dict.fromkeys([*found.unread, *differing]))
-    found.disputed = [printable(text) for text in found.disputed]
-    found.imported = _rows_of(table_files)
-    if from_samples and found.imported:
-        raise InputError(f"{found.imported[0].folder} is imported, and has no samples. Drop it, or --recompute.")
-    return found
+                _load(entry, catalog)
+    runs, differing = without_copies(catalog.runs)
+    catalog.runs = with_one_name_for_each_device(with_checked_dates(with_all_logged_figures(runs), as_of))
+    catalog.unread = list(dict.fromkeys([*catalog.unread, *differing]))
+    catalog.disputed = [printable(text) for text in catalog.disputed]
+    catalog.imported = _rows_of(table_files)
+    if from_samples and catalog.imported:
+        raise InputError(f"{catalog.imported[0].folder} is imported, and has no samples. Drop it, or --recompute.")
+    return catalog
 
 
-def _load_package(package: Package, found: Catalog) -> None:
+def _load_package(package: Package, catalog: Catalog) -> None:
     """Adds a package's runs, named as if it were a folder."""
-    inside = Catalog(recomputed=found.recomputed, packages=[package])
+    inside = Catalog(recomputed=catalog.recomputed, packages=[package])
     for entry in list(_walk(package.root, set(), inside)):
         _load(entry, inside)
     for run in inside.runs:
         origin = package.shown(run.origin) if run.origin and run.origin.is_relative_to(package.root) else None
-        found.runs.append(run._replace(folder=package.shown(run.folder), origin=origin, unpacked=run.folder))
-    found.studies += [(package.shown(folder), study) for folder, study in inside.studies]
-    found.unread += [finding._replace(reason=package.reworded(finding.reason)) for finding in inside.unread]
-    found.unread += package.unread
-    found.disputed += map(package.reworded, inside.disputed)
-    found.packages.append(package)
+        catalog.runs.append(run._replace(folder=package.shown(run.folder), origin=origin, unpacked=run.folder))
+    catalog.studies += [(package.shown(folder), study) for folder, study in inside.studies]
+    catalog.unread += [finding._replace(reason=package.reworded(finding.reason)) for finding in inside.unread]
+    catalog.unread += package.unread
+    catalog.disputed += map(package.reworded, inside.disputed)
+    catalog.packages.append(package)
 
 
-def _entries(path: Path, found: Catalog) -> list[Path]:
+def _entries(path: Path, catalog: Catalog) -> list[Path]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Give the folder that `perjoule run` wrote.")
-    unread_before = len(found.unread)
-    entries = list(_walk(path, set(), found)) if path.is_dir() else [_named_file(path)]
-    if not entries and len(found.unread) == unread_before:
+    unread_before = len(catalog.unread)
+    entries = list(_walk(path, set(), catalog)) if path.is_dir() else [_named_file(path)]
+    if not entries and len(catalog.unread) == unread_before:
         raise InputError(f"{path} holds no run and no study. Give the folder that `perjoule run` wrote.")
     return entries
 
@@ -167,7 +167,7 @@ def _named_file(path: Path) -> Path:
     return path
 
 
-def _walk(folder: Path, seen: set[str], found: Catalog) -> Iterator[Path]:
+def _walk(folder: Path, seen: set[str], catalog: Catalog) -> Iterator[Path]:
     """Yields each result.json and study.json, also where it is missing. A study's trials are no benchmark runs."""
     real = os.path.realpath(folder)
     if real in seen:
@@ -177,7 +177,7 @@ def _walk(folder: Path, seen: set[str], found: Catalog) -> Iterator[Path]:
         with os.scandir(folder) as listing:
             entries = {entry.name: entry for entry in listing}
     except OSError as error:
-        found.skip("damaged", f"{folder} cannot be read: {error.strerror}.")
+        catalog.skip("damaged", f"{folder} cannot be read: {error.strerror}.")
         return
     names = sorted(entries)
     if STUDY_FILE in entries or (JOURNAL_FILE in entries and _is_study_journal(folder / JOURNAL_FILE)):
@@ -189,15 +189,15 @@ def _walk(folder: Path, seen: set[str], found: Catalog) -> Iterator[Path]:
         planned = len(list((folder / "planned").iterdir()))
         jobs = sum(bool(re.fullmatch(r"\d+_(?!combine_energy).+", name)) for name in names)
         if jobs < planned:
-            found.skip("missing_job", f"{folder}: {planned - jobs} of its {planned} jobs have no folder.")
+            catalog.skip("missing_job", f"{folder}: {planned - jobs} of its {planned} jobs have no folder.")
         names = [name for name in names if not re.fullmatch(r"code|planned|\d+_get_container", name)]
     inner: list[Path] = []
     for name in names:
         if entries[name].is_symlink() and not os.path.exists(folder / name):
             if _JUBE_JOB.fullmatch(name) or name.isdecimal():
-                found.skip("missing_job", f"{folder / name} is a link to nothing. Copy the whole folder again.")
+                catalog.skip("missing_job", f"{folder / name} is a link to nothing. Copy the whole folder again.")
         elif not name.startswith(".") and entries[name].is_dir():
-            inner += _walk(folder / name, seen, found)
+            inner += _walk(folder / name, seen, catalog)
     # A job that ran a study has no result of its own. A rank that was killed lacks one, whatever came after it.
     if "result.json" in entries or any(map(_TRACE_OF_A_RANK.fullmatch, names)) or ("job.json" in entries and not inner):
         yield RunFolder(folder).result
@@ -223,47 +223,47 @@ def _is_study_journal(path: Path) -> bool:
         return False
 
 
-def _load(path: Path, found: Catalog) -> None:
+def _load(path: Path, catalog: Catalog) -> None:
     is_study = path.name == STUDY_FILE
     try:
         if not path.is_file():
             remedy = "Repeat its command to resume it" if is_study else _IF_IT_HAS_ENDED
-            found.skip("unfinished", f"{path.parent} is not finished: it has no {path.name}. {remedy}.")
+            catalog.skip("unfinished", f"{path.parent} is not finished: it has no {path.name}. {remedy}.")
             return
         if path.stat().st_size > _MAX_RECORD_BYTES:
             raise InputError(f"{path} is larger than the limit of 64 MiB.")
         if is_study:
             study = _checked_study(path)
-            if study not in [other for _, other in found.studies]:
-                found.studies.append((path.parent, study))
+            if study not in [other for _, other in catalog.studies]:
+                catalog.studies.append((path.parent, study))
             return
         stored = without_secrets(read_record(path, "result"))  # older releases left them in
         run = run_from(stored, path.parent)
-        if found.recomputed:
-            run = _from_samples(run, stored, found)
-        found.runs.append(_dated(run)._replace(origin=_origin(path.parent)))
+        if catalog.recomputed:
+            run = _from_samples(run, stored, catalog)
+        catalog.runs.append(_dated(run)._replace(origin=_origin(path.parent)))
     except InputError as error:
-        found.skip("damaged", str(error))
+        catalog.skip("damaged", str(error))
     except (OSError, RecursionError) as error:
         if is_disk_full(error):
             raise
-        found.skip("damaged", f"{path} cannot be read: {getattr(error, 'strerror', 'it is nested too deeply')}.")
+        catalog.skip("damaged", f"{path} cannot be read: {getattr(error, 'strerror', 'it is nested too deeply')}.")
 
 
 def _dated(run: StoredRun) -> StoredRun:
     return run if run.date else run._replace(ended=end_of_undated_run(RunFolder(run.folder)))
 
 
-def _from_samples(run: StoredRun, stored: dict[str, Any], found: Catalog) -> StoredRun:
+def _from_samples(run: StoredRun, stored: dict[str, Any], catalog: Catalog) -> StoredRun:
     try:
-        if any(run.folder.is_relative_to(package.root) for package in found.packages):
+        if any(run.folder.is_relative_to(package.root) for package in catalog.packages):
             check_self_contained(RunFolder(run.folder), run.status)
         result, differences = recompute(RunFolder(run.folder), stored)
         again = run_from(result, run.folder)
     except InputError as error:
-        found.disputed.append(f"{run.folder} cannot be verified: {error}")
+        catalog.disputed.append(f"{run.folder} cannot be verified: {error}")
         raise InputError(f"{run.folder} cannot be verified.") from None
-    found.disputed += [f"{run.folder}: {difference}" for difference in differences]
+    catalog.disputed += [f"{run.folder}: {difference}" for difference in differences]
     return again
 
 

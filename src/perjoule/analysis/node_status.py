@@ -44,21 +44,21 @@ class MachineStatus(NamedTuple):
     findings: list[Finding]  # all, also those that name no node
 
 
-def machine_status(found: History, of_contract: Sequence[Finding] = ()) -> MachineStatus:
+def machine_status(history: History, of_contract: Sequence[Finding] = ()) -> MachineStatus:
     """Sorts the verdicts of a history and of a contract by node."""
     nodes: dict[str, NodeStatus] = defaultdict(NodeStatus)
     about: dict[str, Timeline] = {}  # by a finding's subject
-    for line, tracks in found.tracks.items():
+    for line, tracks in history.tracks.items():
         about.update(dict.fromkeys([line.name, *map(subject, tracks)], line))
         ratios = _ratios(line, tracks)
         for host, runs in _latest_on_each_host(line).items():
             nodes[host].settings.append(_figures(line, host, runs, ratios))
         for host in _judged_hosts(line):
             nodes[host].judged = True
-    for host, runs in recent_on_each_host(found.runs).items():
+    for host, runs in recent_on_each_host(history.runs).items():
         for run in reversed(runs):
             nodes[host].health.update({gpu.device: gpu for gpu in run.health if gpu.host == host})
-    findings = [*(found.gate.findings if found.gate else ()), *of_contract]
+    findings = [*(history.gate.findings if history.gate else ()), *of_contract]
     for finding in findings:
         for host in _hosts_of(finding, about.get(finding.subject)):
             nodes[host].findings.append(finding)

@@ -111,22 +111,22 @@ def check_offer(suite: SuiteFile, name: str, path: Path, codes: Collection[str],
     offer.digest, offer.has_checksums = package.digest, package.has_manifest
     offer.fail("bad_checksum", package.faults)
 
-    found = load_runs([package], from_samples=True)
+    catalog = load_runs([package], from_samples=True)
     by_code = defaultdict(list)
-    for finding in found.findings:
+    for finding in catalog.findings:
         by_code[finding.code].append(finding.reason)
     for code, reasons in by_code.items():
         offer.fail(code, reasons)
 
     by_folder = defaultdict(list)
-    for run in found.runs:
+    for run in catalog.runs:
         by_folder[run.folder.relative_to(path).parts[:1]].append(run._replace(set_name=name))
     for entry in suite.entries:
         if entry.is_selftest:
             _check_selftest(offer, entry, package.root / entry.name)
         else:
             _check_benchmark(offer, entry, by_folder[entry.name,])
-    offer.other_runs = len(found.runs) - len(offer.runs)
+    offer.other_runs = len(catalog.runs) - len(offer.runs)
     if CODE not in allow:
         offer.fail("code_differs", _other_code(offer.runs, codes, bool(suite.codes)))
     return offer

@@ -30,7 +30,7 @@ File = tuple[Path, bytes]
 
 
 class Packed(NamedTuple):
-    found: Catalog
+    catalog: Catalog
     digest: str
     codes: list[str]  # of the code that its runs executed
     has_suite: bool
@@ -45,34 +45,34 @@ def pack(folder: Path, out: Path) -> Packed:
     if folder.is_file() or is_package(folder):
         raise InputError(f"{folder} is a file or a package. Give the folder that `perjoule run` wrote.")
     folder = Path(os.path.abspath(folder))
-    found = load_runs([folder])
-    codes = sorted({run.submission.code for run in found.runs if run.submission.code})
+    catalog = load_runs([folder])
+    codes = sorted({run.submission.code for run in catalog.runs if run.submission.code})
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as scratch:
-        files, size = _write(scratch, folder, found, codes)
+        files, size = _write(scratch, folder, catalog, codes)
         if files > MAX_FILES or size > unpacked_limit(scratch.stat().st_size):
             raise InputError(
                 f"{folder} has {files:,} files of {size / 2**20:,.0f} MiB to pack, which is more than a package may "
                 "unpack to. Pack its folders one by one."
             )
-    return Packed(found, sha256_of(out), codes, (folder / SUITE_COPY).is_file())
+    return Packed(catalog, sha256_of(out), codes, (folder / SUITE_COPY).is_file())
 
 
-def _write(path: Path, folder: Path, found: Catalog, codes: list[str]) -> tuple[int, int]:
+def _write(path: Path, folder: Path, catalog: Catalog, codes: list[str]) -> tuple[int, int]:
     """Returns the number of files, and the bytes that they unpack to."""
     checksums: dict[str, str] = {}
     with path.open("wb") as raw, gzip.GzipFile("", "wb", 6, raw, mtime=0) as stream:
         with tarfile.open(fileobj=stream, mode="w|") as archive:
-            for source, content in _contents(folder, found):
+            for source, content in _contents(folder, catalog):
                 name = source.relative_to(folder).as_posix()
                 if name not in checksums:
                     checksums[name] = hashlib.sha256(content).hexdigest()
                     _add(archive, name, content)
             unread = []
-            for finding in found.unread:
+            for finding in catalog.unread:
                 reason = finding.reason.replace(f"{folder}/", "").replace(str(folder), "its folder")
                 unread.append([finding.code, mask(reason)])
-            manifest = {"perjoule": __version__, "code": codes, "runs": len(found.runs), "unread": unread}
+            manifest = {"perjoule": __version__, "code": codes, "runs": len(catalog.runs), "unread": unread}
             _add(archive, MANIFEST, _as_json({**stamp("package"), **manifest, "files": checksums}))
         return len(checksums), stream.tell()
 
@@ -83,15 +83,15 @@ def _add(archive: tarfile.TarFile, name: str, content: bytes) -> None:
     archive.addfile(member, io.BytesIO(content))
 
 
-def _contents(folder: Path, found: Catalog) -> Iterator[File]:
+def _contents(folder: Path, catalog: Catalog) -> Iterator[File]:
     if (suite := folder / SUITE_COPY).is_file():
         yield suite, _masked_text(suite, ())
     secrets_of_origin: dict[Path | None, set[str]] = {None: set()}
-    for run in found.runs:
+    for run in catalog.runs:
         if run.origin not in secrets_of_origin:
             secrets_of_origin[run.origin] = _secrets_of_site(run.origin)
         yield from _run_files(run, secrets_of_origin[run.origin])
-    for study, _ in found.studies:
+    for study, _ in catalog.studies:
         yield study / STUDY_FILE, _as_json(masked(read_record(study / STUDY_FILE, "study")))
     for report in sorted(folder.rglob(SELFTEST_REPORT)):
         verdicts = _masked_text(report, _secrets_of_site(report.parent.parent.parent)).partition(b"\n\n")[0]

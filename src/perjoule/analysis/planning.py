@@ -70,8 +70,8 @@ class Option(NamedTuple):
     @property
     def energy(self) -> Energy | None:
         """That of the setting with the worst grade."""
-        found = [setting.energy for setting in self.basis if setting.energy]
-        return max(found, key=lambda energy: severity(energy.quality), default=None)
+        energies = [setting.energy for setting in self.basis if setting.energy]
+        return max(energies, key=lambda energy: severity(energy.quality), default=None)
 
     @property
     def doubt(self) -> Trust:
@@ -123,7 +123,7 @@ class Plan(NamedTuple):
 
 def plan(sets: Sets, request: Request, tariff: Tariff, allow: Collection[str] = ()) -> Plan:
     settings = _of_one_unit(sets, request.unit)
-    check_allowed(allow, sets.found.runs)
+    check_allowed(allow, sets.catalog.runs)
     if tariff.ownership:
         tariff.ownership.check_names(settings)
     options, choices, refused = [], [], []
@@ -131,29 +131,29 @@ def plan(sets: Sets, request: Request, tariff: Tariff, allow: Collection[str] = 
         measured = [_measured(setting, request.work, tariff) for setting in own]
         if request.limits:
             choice = _choice(work, measured, request, allow)
-            choices.append(choice._replace(findings=[*choice.findings, *sets.found.findings]))
+            choices.append(choice._replace(findings=[*choice.findings, *sets.catalog.findings]))
         options += [option for option in measured if option.devices in request.devices or not request.devices]
         all_series = scaling_series([setting for setting in own if setting.trust(work.rate).judged])
         for devices in dict.fromkeys(request.devices):
-            found, reasons = _at_size(own, all_series, devices, request.work, tariff)
-            options += found
+            at_size, reasons = _at_size(own, all_series, devices, request.work, tariff)
+            options += at_size
             refused += reasons
     if not options:
         raise InputError(" ".join([refused[0], *sets.remarks[:1], *mixtures(settings)[:1]]))
     remarks = [*sets.remarks, *sets.lacking, *mixtures(settings)[:3]]
-    remarks += [f"Skipped: {text}" for text in sets.found.skipped]
+    remarks += [f"Skipped: {text}" for text in sets.catalog.skipped]
     remarks += [f"Left out: {s.label}, since {s.trust(s.work.rate).reason}." for s in settings if s.replaced]
-    for status, count in Counter(run.status for run in sets.found.lost).items():
+    for status, count in Counter(run.status for run in sets.catalog.lost).items():
         remarks.append(f"Left out: {count} run(s) that are {status}.")
     return Plan(request, settings[0].work.unit, tariff, options, choices, refused, remarks)
 
 
 def _of_one_unit(sets: Sets, unit: str | None) -> list[RunGroup]:
-    sets.found.require_verified()
+    sets.catalog.require_verified()
     settings = sets.settings
     units = list(dict.fromkeys(setting.work.unit for setting in settings))
     if not units:
-        why = [*sets.found.skipped, *(f"{run.folder} is {run.status}." for run in sets.found.runs)]
+        why = [*sets.catalog.skipped, *(f"{run.folder} is {run.status}." for run in sets.catalog.runs)]
         raise InputError(f"there is no finished benchmark run to plan from. {(why or ['Give the folder of one.'])[0]}")
     if unit is None and len(units) > 1:
         raise InputError(f"these runs count {' and '.join(units)}. Say which the work is in, with --unit.")

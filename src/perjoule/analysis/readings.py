@@ -68,10 +68,10 @@ def readings(run: StoredRun, key: str, by_device: bool = True) -> list[Reading]:
     return [reading((host,), device, value) for host, device, value in of_devices]
 
 
-def medians(found: Iterable[Reading]) -> dict[Place, float]:
+def medians(readings: Iterable[Reading]) -> dict[Place, float]:
     """Returns one figure for each place, however often it ran. Doubtful figures are left out."""
     values = defaultdict(list)
-    for reading in found:
+    for reading in readings:
         if reading.value is not None and reading.trust.judged:
             values[reading.place].append(reading.value)
     return {place: statistics.median(own) for place, own in values.items()}

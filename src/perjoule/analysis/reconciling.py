@@ -125,20 +125,20 @@ def _out_of_order(runs: Sequence[StoredRun]) -> set[Path]:
         if run.origin and run.origin.name.isdecimal():
             queue = dict(run.aliases).get("queue")
             began[run.origin.parent, queue].setdefault(run.origin, date_of(run).timestamp())
-    found: set[Path] = set()
+    disordered: set[Path] = set()
     for dates in began.values():
         ordered = sorted(dates.items(), key=lambda item: int(item[0].name))
         too_early = _behind(ordered)
         too_late = _behind([(folder, -date) for folder, date in reversed(ordered)])
-        found.update(too_early if len(too_early) <= len(too_late) else too_late)
-    return found
+        disordered.update(too_early if len(too_early) <= len(too_late) else too_late)
+    return disordered
 
 
 def _behind(dates: Sequence[tuple[Path, float]]) -> list[Path]:
     """Returns the folders whose time is well below that of one before them."""
-    highest, found = -math.inf, []
+    highest, behind = -math.inf, []
     for folder, date in dates:
         if date < highest - HALF_DAY.total_seconds():
-            found.append(folder)
+            behind.append(folder)
         highest = max(highest, date)
-    return found
+    return behind

@@ -33,7 +33,7 @@ from perjoule.core.run_folder import OK
 from perjoule.core.statistics import RISK, typical
 
 
-class Judgement(NamedTuple):
+class ComparisonResult(NamedTuple):
     a: Catalog
     b: Catalog
     comparison: Comparison
@@ -47,7 +47,7 @@ class Judgement(NamedTuple):
 
 def judge(
     path_a: Path, path_b: Path, allow: Collection[str], metrics: Collection[str], bar: float | None, recompute: bool
-) -> Judgement:
+) -> ComparisonResult:
     check_bar(bar)
     a, b = load_runs([path_a], recompute, tables=True), load_runs([path_b], recompute, tables=True)
     if bar is not None and (a.imported or b.imported):
@@ -66,8 +66,8 @@ def judge(
     if comparison.pairs and not any(pair.contrasts for pair in comparison.pairs):
         raise InputError(f"these runs have none of {', '.join(metrics)}. Choose others with --metrics.")
     if bar is None or a.disputed or b.disputed:
-        return Judgement(a, b, comparison, None, shared)
-    return Judgement(a, b, comparison, Gate(bar, list(_findings(comparison, a, b, bar, bool(metrics)))), shared)
+        return ComparisonResult(a, b, comparison, None, shared)
+    return ComparisonResult(a, b, comparison, Gate(bar, list(_findings(comparison, a, b, bar, bool(metrics)))), shared)
 
 
 def _without(runs: list[StoredRun], in_b: set[str]) -> list[StoredRun]:
@@ -78,9 +78,9 @@ def _without(runs: list[StoredRun], in_b: set[str]) -> list[StoredRun]:
     return kept
 
 
-def _no_runs(path: Path, found: Catalog) -> InputError:
-    why = [*found.disputed, *found.skipped]
-    why += [f"{run.folder} is {run.status}: {run.reason}" for run in (*found.runs, *found.imported)]
+def _no_runs(path: Path, catalog: Catalog) -> InputError:
+    why = [*catalog.disputed, *catalog.skipped]
+    why += [f"{run.folder} is {run.status}: {run.reason}" for run in (*catalog.runs, *catalog.imported)]
     why.append("It holds a study, which `perjoule report` shows.")
     return InputError(printable(f"{path} has no finished benchmark run. {why[0]}"))
 

@@ -160,8 +160,8 @@ class RunGroup:
     @property
     def energy(self) -> Energy | None:
         """That of the run with the worst grade."""
-        found = [run.energy for run in self.metered if run.energy]
-        return max(found, key=lambda energy: severity(energy.quality), default=None)
+        energies = [run.energy for run in self.metered if run.energy]
+        return max(energies, key=lambda energy: severity(energy.quality), default=None)
 
     @property
     def throughput(self) -> Throughput:

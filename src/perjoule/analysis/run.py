@@ -351,7 +351,7 @@ def _traits(result: dict[str, Any], description: Description) -> tuple[dict[str,
         system=printable(labels["system"] or spec["system"] or UNNAMED_SYSTEM),
     )
     _number(traits["global_batch_size"], "its global batch")
-    found = {
+    observed = {
         "model": description.title,
         "system_version": labels.get("system_version"),
         "devices": int(settings["devices"]),
@@ -366,12 +366,12 @@ def _traits(result: dict[str, Any], description: Description) -> tuple[dict[str,
     }
     for name in _DIGESTS:
         if result["provenance"].get(name):
-            found[name] = result["provenance"][name]
+            observed[name] = result["provenance"][name]
     if script := result["provenance"].get("script"):
-        found["script"] = Path(script).name  # its folder differs between machines
+        observed["script"] = Path(script).name  # its folder differs between machines
     # A user's parameter may have one of these names, and must not be lost.
-    moved = {name: f"{name}_parameter" for name in found if description.workload not in WORKLOADS}
-    traits = {moved.get(name, name): value for name, value in traits.items()} | found
+    moved = {name: f"{name}_parameter" for name in observed if description.workload not in WORKLOADS}
+    traits = {moved.get(name, name): value for name, value in traits.items()} | observed
     asked = traits.get("power_limit")
     if asked and result["metrics"].get("power_limit_w", asked) != asked:
         traits.update(power_limit=None, limit_not_held=asked)

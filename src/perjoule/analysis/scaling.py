@@ -38,23 +38,23 @@ class ScalingSeries(NamedTuple):
         if setting is base:
             return Estimate(100.0)
         growth = setting.traits["devices"] / base.traits["devices"]
-        found = ratio(setting.values(rate), base.values(rate))
+        speedup = ratio(setting.values(rate), base.values(rate))
         if not (base.trust(rate).judged and setting.trust(rate).judged):
-            found = Estimate(found.value)
-        return found.scaled(100 / growth)
+            speedup = Estimate(speedup.value)
+        return speedup.scaled(100 / growth)
 
     def caveats(self, setting: RunGroup) -> list[str]:
         """Returns what speaks against a figure. An error in the baseline is in every figure of the series."""
         base, rate = self.settings[0], setting.work.rate
-        found = []
+        caveats = []
         if self.lost:
             runs = "run" if self.lost == 1 else "runs"
-            found.append(f"the baseline leaves out {self.lost} failed {runs} on as many devices or fewer")
+            caveats.append(f"the baseline leaves out {self.lost} failed {runs} on as many devices or fewer")
         if not base.trust(rate).judged:
-            found.append(f"the baseline cannot be judged: {base.trust(rate).reason}")
+            caveats.append(f"the baseline cannot be judged: {base.trust(rate).reason}")
         if setting is not base and not setting.trust(rate).judged:
-            found.append(f"it cannot be judged: {setting.trust(rate).reason}")
-        return found
+            caveats.append(f"it cannot be judged: {setting.trust(rate).reason}")
+        return caveats
 
 
 def _family(setting: RunGroup) -> frozenset[Any]:
@@ -66,7 +66,7 @@ def _held(kind: str, devices: int, global_batch: int) -> float:
 
 
 def scaling_series(settings: Sequence[RunGroup], failed: Sequence[StoredRun] = ()) -> list[ScalingSeries]:
-    found = []
+    all_series = []
     settings = [setting for setting in settings if not setting.replaced]
     for kind in (STRONG, WEAK):
         groups: dict[Any, list[RunGroup]] = defaultdict(list)
@@ -79,8 +79,8 @@ def scaling_series(settings: Sequence[RunGroup], failed: Sequence[StoredRun] = (
             if group[0].traits["devices"] < group[-1].traits["devices"]:
                 base = group[0].runs[0]
                 smaller = (run for run in failed if run.traits["devices"] <= base.traits["devices"])
-                found.append(ScalingSeries(kind, group, sum(could_be(run, base, Role.SIZE) for run in smaller)))
-    return found
+                all_series.append(ScalingSeries(kind, group, sum(could_be(run, base, Role.SIZE) for run in smaller)))
+    return all_series
 
 
 def mixture(batches: Collection[tuple[int, int]]) -> str | None:

@@ -49,10 +49,10 @@ def watt_hours_by_scope(sensors: Sequence[dict[str, Any]]) -> dict[str, float]:
             totals.setdefault(scope, sum(sensor["energy_wh"] for sensor in group))
     inner = set().union(*(INSIDE.get(scope, ()) for scope in totals))
     outer = [scope for scope in totals if scope not in inner]
-    found = {scope_name(outer): sum(totals[scope] for scope in outer)} if outer else {}
+    by_scope = {scope_name(outer): sum(totals[scope] for scope in outer)} if outer else {}
     if "gpu" in totals:
-        found[ACCELERATORS] = totals["gpu"]
-    return found
+        by_scope[ACCELERATORS] = totals["gpu"]
+    return by_scope
 
 
 def _is_sound(sensor: dict[str, Any]) -> bool:

@@ -101,9 +101,9 @@ def break_evens(leader: Terms, rivals: Mapping[str, Terms]) -> list[BreakEven]:
             rest = (total - term.share * own) / (1 - term.share)
             if own * rest >= 0:  # the lead is between these two, whatever the share
                 continue
-            found = BreakEven(name, rival, term.share, rest / (rest - own))
-            key = name, found.level_at > found.share
-            nearest[key] = min(nearest.get(key, found), found, key=_move)
+            point = BreakEven(name, rival, term.share, rest / (rest - own))
+            key = name, point.level_at > point.share
+            nearest[key] = min(nearest.get(key, point), point, key=_move)
     return sorted(nearest.values(), key=_move)
 
 

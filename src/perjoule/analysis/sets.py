@@ -44,13 +44,13 @@ class Purpose(Enum):
 
 @dataclass
 class Sets:
-    found: Catalog
+    catalog: Catalog
     names: list[str] = field(default_factory=list)  # in the user's order. Empty where all runs are one set.
     remarks: list[str] = field(default_factory=list)
 
     @cached_property
     def settings(self) -> list[RunGroup]:
-        return current_settings([*self.found.runs, *self.found.imported])
+        return current_settings([*self.catalog.runs, *self.catalog.imported])
 
     @property
     def lacking(self) -> list[str]:
@@ -59,7 +59,7 @@ class Sets:
         for setting in self.settings:
             if not setting.imported_from:
                 having[setting.work.workload].add(setting.set_name)
-        tables = {run.set_name for run in self.found.imported}  # they do not name their benchmark
+        tables = {run.set_name for run in self.catalog.imported}  # they do not name their benchmark
         sentences = []
         for benchmark, names in having.items():
             for name in self.names:
@@ -85,31 +85,31 @@ def gather(
         labelled[printable(name.strip())].append(path)
     sets, tables = Sets(Catalog(recomputed=recompute)), purpose != Purpose.HISTORY
     for name, own in labelled.items():
-        found = load_runs(own, recompute, tables, as_of)
-        finding, _ = _difference(found.runs, _names(_folders(found.runs, _given(found.runs, own))), purpose)
+        catalog = load_runs(own, recompute, tables, as_of)
+        finding, _ = _difference(catalog.runs, _names(_folders(catalog.runs, _given(catalog.runs, own))), purpose)
         if finding:
             sets.remarks.append(f"{finding}. They are pooled, since both have the label {name}.")
-        _add(sets, found, {run.folder: name for run in (*found.runs, *found.imported)})
+        _add(sets, catalog, {run.folder: name for run in (*catalog.runs, *catalog.imported)})
     if paths:
-        found = load_runs(paths, recompute, tables, as_of)
-        always = bool(labelled or (found.runs and found.imported))
-        names = _set_names(found.runs, paths, always, purpose, sets)
-        _add(sets, found, names | _set_names(found.imported, paths, always, purpose, sets))
+        catalog = load_runs(paths, recompute, tables, as_of)
+        always = bool(labelled or (catalog.runs and catalog.imported))
+        names = _set_names(catalog.runs, paths, always, purpose, sets)
+        _add(sets, catalog, names | _set_names(catalog.imported, paths, always, purpose, sets))
     if len(sets.names) > 1:
-        counts = Counter(identity(run) for run in sets.found.runs if run.status == OK)
+        counts = Counter(identity(run) for run in sets.catalog.runs if run.status == OK)
         if shared := sum(count > 1 for count in counts.values()):
             sets.remarks.append(f"The sets share {shared} of their runs, so those pairs get no verdict.")
     return sets
 
 
-def _add(sets: Sets, found: Catalog, names: dict[Path, str]) -> None:
-    whole = sets.found
-    whole.runs += [run._replace(set_name=names.get(run.folder, "")) for run in found.runs]
-    whole.imported += [run._replace(set_name=names.get(run.folder, "")) for run in found.imported]
-    whole.studies += [study for study in found.studies if study not in whole.studies]
-    whole.unread += found.unread
-    whole.disputed += found.disputed
-    whole.packages += found.packages
+def _add(sets: Sets, catalog: Catalog, names: dict[Path, str]) -> None:
+    whole = sets.catalog
+    whole.runs += [run._replace(set_name=names.get(run.folder, "")) for run in catalog.runs]
+    whole.imported += [run._replace(set_name=names.get(run.folder, "")) for run in catalog.imported]
+    whole.studies += [study for study in catalog.studies if study not in whole.studies]
+    whole.unread += catalog.unread
+    whole.disputed += catalog.disputed
+    whole.packages += catalog.packages
     sets.names += dict.fromkeys(names.values())
 
 
@@ -146,11 +146,11 @@ def _set_names(
 def _given(runs: Sequence[StoredRun], paths: Sequence[Path]) -> dict[Path, Path]:
     """Returns the path that each run, or each row's table, was found under."""
     given = {path.parent if path.suffix.lower() == ".json" and path.is_file() else path for path in paths}
-    found = {}
+    path_of = {}
     for run in runs:
         start = _table_of(run) if run.imported_from else run.folder
-        found[run.folder] = next(path for path in (start, *start.parents) if path in given)
-    return found
+        path_of[run.folder] = next(path for path in (start, *start.parents) if path in given)
+    return path_of
 
 
 def _table_of(row: StoredRun) -> Path:
@@ -192,10 +192,10 @@ def _machines(
     for run in runs:
         for mark in marks_of(run):
             leader[root(mark)] = root(folders[run.folder])
-    found = defaultdict(list)
+    machines = defaultdict(list)
     for run in runs:
-        found[root(folders[run.folder])].append(run)
-    return list(found.values())
+        machines[root(folders[run.folder])].append(run)
+    return list(machines.values())
 
 
 def _folders(runs: list[StoredRun], given: dict[Path, Path]) -> dict[Path, Path]:

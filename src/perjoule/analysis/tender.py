@@ -99,10 +99,10 @@ class Tender:
 
     def findings_of(self, offer: Offer) -> list[Finding]:
         """Returns why an offer is missing from any ranking."""
-        found = list(offer.findings)
+        findings = list(offer.findings)
         for ranking in self.rankings.values():
-            found += ranking.obstacles.get(offer.name, ())
-        return list(dict.fromkeys(found))
+            findings += ranking.obstacles.get(offer.name, ())
+        return list(dict.fromkeys(findings))
 
     @property
     def findings(self) -> list[Finding]:
@@ -114,16 +114,16 @@ class Tender:
         return self.findings if len(self.offers) == 1 else self._findings([self.rankings[self.award]])
 
     def _findings(self, rankings: list[Ranking]) -> list[Finding]:
-        found = []
+        findings = []
         for offer in self.offers:
             own = list(offer.findings)
             for ranking in rankings:
                 own += ranking.obstacles.get(offer.name, ())
             for finding in own:
-                found.append(finding._replace(subject=", ".join(filter(None, (offer.name, finding.subject)))))
+                findings.append(finding._replace(subject=", ".join(filter(None, (offer.name, finding.subject)))))
         for ranking in rankings:
-            found += ranking.obstacles.get("", ())
-        return list(dict.fromkeys(found))
+            findings += ranking.obstacles.get("", ())
+        return list(dict.fromkeys(findings))
 
 
 def rank_offers(suite: SuiteFile, offers: list[Offer], tariff: Tariff, allow: Sequence[str] = ()) -> Tender:
@@ -205,7 +205,7 @@ def allowed_differences(entry: SuiteEntry, a: RunGroup, b: RunGroup) -> list[Dif
 
 def _unlike(suite: SuiteFile, offer: Offer, other: Offer) -> list[Finding]:
     """Returns how two offers' work differs in what the suite leaves to a default, which may depend on the machine."""
-    found = []
+    findings = []
     for entry in suite.scored:
         a, b = offer.settings[entry.name], other.settings[entry.name]
         allowed = allowed_differences(entry, a, b)
@@ -215,8 +215,8 @@ def _unlike(suite: SuiteFile, offer: Offer, other: Offer) -> list[Finding]:
                 f"its work is not that of {other.name} ({', '.join(map(str, unlike))}), and the suite does not say "
                 "which is meant. Add that to its `parameters`, or to `may_change`"
             )
-            found.append(Finding("unlike_work", UNDECIDED, reason, entry.name))
-    return found
+            findings.append(Finding("unlike_work", UNDECIDED, reason, entry.name))
+    return findings
 
 
 def _with_like_work(suite: SuiteFile, offers: list[Offer]) -> list[Offer]:
@@ -317,7 +317,7 @@ def _by_cost(suite: SuiteFile, offers: list[Offer], tariff: Tariff, energy: Rank
             bills[offer.name] = {name: bills_of(setting, tariff) for name, setting in offer.settings.items()}
             figures[offer.name] = {name: own.totals() for name, own in bills[offer.name].items()}
     ranking = ranking_of(COST, suite, figures, set(suite.shares))
-    ranking.obstacles |= {name: found for name, found in energy.obstacles.items() if name}
+    ranking.obstacles |= {name: findings for name, findings in energy.obstacles.items() if name}
     ranking.scopes = energy.scopes
     for offer in offers:
         if offer.name in metered and offer.name != ranking.standings[0].offer:

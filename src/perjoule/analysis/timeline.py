@@ -108,18 +108,18 @@ class MetricSeries:
     @cached_property
     def changes(self) -> list[Change]:
         at = [point.session for point in self.steady]
-        found = []
+        changes = []
         for stretch in self.stretches:
             own = at[stretch.start : stretch.stop]
             if not stretch.level and not self.line.is_other_nodes(own[: len(own) // 2], own[len(own) // 2 :]):
-                found.append(Change(DRIFT, own[0], own[-1], stretch.last / stretch.first - 1))
+                changes.append(Change(DRIFT, own[0], own[-1], stretch.last / stretch.first - 1))
         for before, after in pairwise(self.stretches):
             # Where a drift begins or ends, the two lines meet.
             apart = abs(math.log(after.first / before.last)) > _gap(self, before, after)
             sides = at[before.start : before.stop], at[after.start : after.stop]
             if ((before.level and after.level) or apart) and not self.line.is_other_nodes(*sides):
-                found.append(Change(STEP, sides[0][-1], sides[1][0], after.first / before.last - 1))
-        return sorted((change for change in found if abs(change.size) >= LEAST_CHANGE), key=lambda c: c.end)
+                changes.append(Change(STEP, sides[0][-1], sides[1][0], after.first / before.last - 1))
+        return sorted((change for change in changes if abs(change.size) >= LEAST_CHANGE), key=lambda c: c.end)
 
     @property
     def latest(self) -> Point | None:
@@ -211,7 +211,9 @@ class Timeline:
                 own[run.place][number].append(run)
         if len(own) < 2:
             return {}
-        return {place: Timeline(self.setting, list(found.values()), place) for place, found in sorted(own.items())}
+        return {
+            place: Timeline(self.setting, list(by_session.values()), place) for place, by_session in sorted(own.items())
+        }
 
     @cached_property
     def is_on_each_node(self) -> bool:
@@ -269,13 +271,13 @@ class Timeline:
 
     def trust(self, run: StoredRun, metric: Metric) -> Trust:
         """Beyond the usual rule, a figure in a history must be above 0, and its energy of the latest scope."""
-        found = trust(run, metric)
-        if not found.excuses_all:
+        of_run = trust(run, metric)
+        if not of_run.excuses_all:
             if run.metrics.get(metric.key, 0) < SMALLEST:
                 return Trust("no_figure", "the run has no such figure above 0")
             if metric.needs_energy and run.energy and run.energy.scope != self._scope:
                 return Trust("other_scope", f"its energy is of another scope ({run.energy.scope})")
-        return found
+        return of_run
 
     @cached_property
     def _scope(self) -> str:
@@ -295,7 +297,7 @@ class Timeline:
 
 
 def _facts(session: Sequence[StoredRun]) -> dict[str, str]:
-    found = defaultdict(set)
+    values_of = defaultdict(set)
     for run in session:
         own = {**run.provenance, **{words: run.traits.get(name) for name, words in _FACTS.items()}}
         own["fast paths"] = run.traits.get("fast_paths") or "none"
@@ -306,9 +308,9 @@ def _facts(session: Sequence[StoredRun]) -> dict[str, str]:
         own["power limit"] = f"{limit} W" if limit else "none"
         for name, value in own.items():
             if value is not None:
-                found[name].add(str(value))
+                values_of[name].add(str(value))
     hosts = compress(chain.from_iterable(run.hosts for run in session))
-    return {**{name: " and ".join(sorted(values)) for name, values in found.items()}, HOSTS: hosts}
+    return {**{name: " and ".join(sorted(values)) for name, values in values_of.items()}, HOSTS: hosts}
 
 
 def _apart_if_concurrent(runs: list[StoredRun]) -> list[list[StoredRun]]:

@@ -124,10 +124,10 @@ def stretches(figures: Sequence[float], noise: Noise, risk: float) -> list[Segme
         at = int(totals.argmin())
         costs[stop] = totals[at]
         best.append((int(starts[at]), float(means[at]), float(slopes[at]) if gains[at] else 0.0))
-    found, stop = [], count
+    segments, stop = [], count
     while stop:
         start, mean, slope = best[stop]
         ends = (figures[0] * math.exp(mean + side * slope * (stop - start - 1) / 2) for side in (-1, 1))
-        found.append(Segment(start, stop, *ends))
+        segments.append(Segment(start, stop, *ends))
         stop = start
-    return found[::-1]
+    return segments[::-1]

@@ -50,8 +50,8 @@ def execute(arguments: argparse.Namespace) -> int:
 def _draft(arguments: argparse.Namespace) -> int:
     if arguments.junit or arguments.json:
         raise InputError("--junit and --json go with --contract. Draft the contract without them.")
-    found = load_runs(arguments.runs, arguments.recompute)
-    count, left_out = write_draft(found, arguments.write_contract, arguments.latest, arguments.allow)
+    catalog = load_runs(arguments.runs, arguments.recompute)
+    count, left_out = write_draft(catalog, arguments.write_contract, arguments.latest, arguments.allow)
     for text in left_out:
         print(f"Left out {text}.")
     print(f"Wrote {counted(count, 'check')} to {printable(arguments.write_contract)}.")

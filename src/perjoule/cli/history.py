@@ -46,12 +46,12 @@ def execute(arguments: argparse.Namespace) -> int:
             raise InputError("--junit writes the verdicts of --fail-below RATIO. Add that.")
         check_junit_path(arguments.junit, "history")
     sets = sets_from(arguments, Purpose.HISTORY, arguments.as_of)
-    found = history(
-        sets.found, arguments.metrics, arguments.fail_below, arguments.as_of, arguments.allow, arguments.since
+    followed = history(
+        sets.catalog, arguments.metrics, arguments.fail_below, arguments.as_of, arguments.allow, arguments.since
     )
-    found.remarks.extend(sets.remarks)
-    if arguments.junit and found.gate:
-        title = f"--fail-below {found.gate.bar:g}"
-        write_junit(arguments.junit, "history", title, test_cases(found, found.gate), found.remarks)
-    print_answer(as_record(found) if arguments.json else as_sections(found))
-    return exit_code(found.gate.findings, "--fail-below") if found.gate else 0
+    followed.remarks.extend(sets.remarks)
+    if arguments.junit and followed.gate:
+        title = f"--fail-below {followed.gate.bar:g}"
+        write_junit(arguments.junit, "history", title, test_cases(followed, followed.gate), followed.remarks)
+    print_answer(as_record(followed) if arguments.json else as_sections(followed))
+    return exit_code(followed.gate.findings, "--fail-below") if followed.gate else 0

@@ -23,12 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     out = arguments.out or Path(f"{arguments.folder.resolve().name}.tar.gz")
     packed = pack(arguments.folder, out)
-    troubles = [*packed.found.skipped, *(f"{run.folder} is {run.status}." for run in packed.found.lost)]
+    troubles = [*packed.catalog.skipped, *(f"{run.folder} is {run.status}." for run in packed.catalog.lost)]
     for trouble in troubles[:_MOST_WARNINGS]:
         log.warning(f"the package says so too: {trouble}")
     if len(troubles) > _MOST_WARNINGS:
         log.warning(f"and {len(troubles) - _MOST_WARNINGS:,} more")
-    print(f"Packed {counted(len(packed.found.runs), 'run')} into {printable(out)}, {out.stat().st_size / 1e6:.2f} MB.")
+    print(
+        f"Packed {counted(len(packed.catalog.runs), 'run')} into {printable(out)}, {out.stat().st_size / 1e6:.2f} MB."
+    )
     if packed.codes:
         print(f"Code: {', '.join(packed.codes)}")
     print(f"SHA-256: {packed.digest}")

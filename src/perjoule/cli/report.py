@@ -42,7 +42,7 @@ _USUAL_BAR = 0.95
 class _Output(NamedTuple):
     files: dict[Path, bytes]
     sections: list[Section]  # for the terminal
-    found: Catalog
+    catalog: Catalog
     deciding: list[Finding]  # the findings that set the exit code
 
 
@@ -89,14 +89,14 @@ def execute(arguments: argparse.Namespace) -> int:
         sections += output.sections
     write_all(files)
 
-    found, deciding = outputs[-1].found, outputs[-1].deciding
-    for text in found.skipped:
+    catalog, deciding = outputs[-1].catalog, outputs[-1].deciding
+    for text in catalog.skipped:
         print(f"Skipped: {text}", file=sys.stderr)
-    for text in found.disputed:
+    for text in catalog.disputed:
         print(f"Not verified: {text}", file=sys.stderr)
     written = ", ".join(map(printable, filter(None, [*paths, arguments.figures])))
     print_sections([*sections, Section(findings=[f"Wrote {written}"])])
-    found.require_verified()
+    catalog.require_verified()
     return exit_code(deciding, "the contract" if arguments.fail_below is None else "--fail-below")
 
 
@@ -107,21 +107,21 @@ def _documents(arguments: argparse.Namespace, paths: list[Path], tariff: Tariff,
     if arguments.figures:
         files |= chart_files(document, arguments.figures, arguments.figure_format or "svg")
     deciding = report.acceptance.findings if report.acceptance else []
-    return _Output(files, terminal_sections(document), report.found, deciding)
+    return _Output(files, terminal_sections(document), report.catalog, deciding)
 
 
 def _textfiles(arguments: argparse.Namespace, paths: list[Path], contract: Contract | None) -> _Output:
     """Reads the runs as one history. A page would set the folders from before and after a loss side by side."""
-    found = sets_from(arguments, Purpose.HISTORY).found
+    catalog = sets_from(arguments, Purpose.HISTORY).catalog
     bar = _USUAL_BAR if arguments.fail_below is None else arguments.fail_below
-    followed = history(found, arguments.metrics, bar, allow=arguments.allow, since=arguments.since)
+    followed = history(catalog, arguments.metrics, bar, allow=arguments.allow, since=arguments.since)
     of_contract = []
     if contract:
-        of_contract = accept(contract, replace(found, runs=followed.runs), arguments.latest, arguments.allow).findings
+        of_contract = accept(contract, replace(catalog, runs=followed.runs), arguments.latest, arguments.allow).findings
     status, now = machine_status(followed, of_contract), datetime.now(timezone.utc)
     files = {path: as_textfile(status, printable(path.stem), now).encode() for path in paths}
     deciding = of_contract if arguments.fail_below is None else status.findings
-    return _Output(files, [status_section(status, bar, followed.remarks)], found, deciding)
+    return _Output(files, [status_section(status, bar, followed.remarks)], catalog, deciding)
 
 
 def _is_textfile(path: Path) -> bool:

@@ -82,8 +82,8 @@ def with_faults(channel: Channel, watts: Sequence[float], unit_w: float) -> Chan
             sentinels.append(code)
     possible = power_range(channel)._replace(sentinels=sentinels)
     ceiling = None if possible.limit else _spikes_above([value for value in watts if possible.holds(value)])
-    found: dict[str, Any] = {"sentinels_w": sentinels, "spikes_above_w": ceiling}
-    facts = {**(channel.facts or {}), **{name: value for name, value in found.items() if value}}
+    faults: dict[str, Any] = {"sentinels_w": sentinels, "spikes_above_w": ceiling}
+    facts = {**(channel.facts or {}), **{name: value for name, value in faults.items() if value}}
     return channel._replace(facts=facts or None)
 
 

@@ -47,7 +47,7 @@ def checked_query(query: str) -> str:
         raise InputError(
             f"node_power_query is no plain selector, and a function or a sum would hide missing samples. {_EXAMPLE}"
         )
-    if not any(_HOST in found["text"] and "!" not in found["operator"] for found in _MATCHER.finditer(query)):
+    if not any(_HOST in match["text"] and "!" not in match["operator"] for match in _MATCHER.finditer(query)):
         raise InputError(f"node_power_query has no label that matches {_HOST}. {_EXAMPLE}")
     if _NOT_WATTS.search(selector["name"] or ""):
         raise InputError(f"node_power_query names {selector['name']}, which is not in watts. Name a gauge that is.")
@@ -60,7 +60,7 @@ def selector_for(query: str, host: str) -> str:
     def filled(matcher: re.Match[str]) -> str:
         text = re.escape(host) if "~" in matcher["operator"] else host
         # This one form of escape means the same inside either kind of quote.
-        quoted = re.sub(r"[^\w.-]", lambda found: f"\\U{ord(found[0]):08x}", text)
+        quoted = re.sub(r"[^\w.-]", lambda match: f"\\U{ord(match[0]):08x}", text)
         return matcher[0].replace(_HOST, quoted)
 
     return _MATCHER.sub(filled, query.strip())

@@ -74,7 +74,7 @@ class OpenSensors:
     def _open(self, roles: dict[str, str], config: dict[str, Any]) -> bool:
         """Whether any sensor that counts is there, be it this rank's to read or not."""
         deadline = time.monotonic() + OPEN_TIMEOUT_S
-        found = False
+        has_sensor = False
         for attempt, role in [(_Attempt(entry, config, self.events), role) for entry, role in roles.items()]:
             while attempt.is_alive() and time.monotonic() < deadline and os.getppid() == config["pid"]:
                 attempt.join(0.2)
@@ -83,7 +83,7 @@ class OpenSensors:
                 excused = role == "context" or (role == "optional" and isinstance(sensor, SensorAbsent))
                 (self.unused if excused else self.missing).append(f"{attempt.method}: {sensor}")
                 continue
-            found |= role != "context"
+            has_sensor |= role != "context"
             if config["owns_node"] or attempt.method not in NODE_METHODS:
                 self.sensors.append(sensor)
                 if hasattr(sensor, "health"):
@@ -91,7 +91,7 @@ class OpenSensors:
                 self.calls.append(DriverCalls(attempt.on_event))
                 self.channels += [c._replace(counted=c.counted and role != "context") for c in sensor.channels]
                 self.doubts += [f"{attempt.method}: {doubt}" for doubt in sensor.doubts]
-        return found
+        return has_sensor
 
 
 class SampleWriter:
@@ -242,9 +242,9 @@ def main(config_json: str) -> NoReturn:
     _reset_watchdog()
     config = json.loads(config_json)
     opened = OpenSensors(config)
-    found = {name: getattr(opened, name) for name in ("missing", "doubts", "unused")}
+    notices = {name: getattr(opened, name) for name in ("missing", "doubts", "unused")}
     with contextlib.suppress(OSError):
-        os.write(_SOCKET, json.dumps({"channels": [c._asdict() for c in opened.channels], **found}).encode() + b"\n")
+        os.write(_SOCKET, json.dumps({"channels": [c._asdict() for c in opened.channels], **notices}).encode() + b"\n")
         first_orders = _next_orders()  # they come when the files have their headers
         _Sampler(config, opened, first_orders).watch()
     os._exit(0)

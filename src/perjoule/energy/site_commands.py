@@ -38,12 +38,12 @@ def split(line: str, what: str) -> list[str]:
 def check_limit_command(argv: Sequence[str], what: str) -> None:
     """Refuses wrong placeholders. Without the GPU's id, a command would change every GPU and restore only one."""
     example = "Write it like `sudo -n nvidia-smi -i {uuid} -pl {watts}`."
-    found = re.findall(r"(?<!\$)\{\w+\}", " ".join(argv))
-    for name in found:
+    fields = re.findall(r"(?<!\$)\{\w+\}", " ".join(argv))
+    for name in fields:
         if name not in _PLACEHOLDERS:
             raise InputError(f"{what} has the unknown placeholder {name}. {example}")
     for name in _PLACEHOLDERS:
-        if argv and name not in found:
+        if argv and name not in fields:
             raise InputError(f"{what} lacks the placeholder {name}. {example}")
 
 

@@ -62,8 +62,8 @@ def add_up(recordings: Sequence[Recording], window: str | None = None, devices: 
     holes += [f"{host}: no sensor of the same kind as the others'" for host in unmeasured]
     holes += [_name(e) + " covers only a part of the window, or none" for e in counted if not e.figure.complete]
     for recording in recordings:
-        found = recording.windows.get(window or recording.main_window)
-        if found and found.cut_short:
+        figures = recording.windows.get(window or recording.main_window)
+        if figures and figures.cut_short:
             who = recording.host if recording.rank is None else f"rank {recording.rank}"
             holes.append(f"{who}: the window was cut short")
     covered = sum(entry.channel.covers for entry in counted if _counts_devices(entry.channel))

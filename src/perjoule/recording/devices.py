@@ -39,9 +39,9 @@ def task_gpus(spec: Spec, rank: Rank, tasks: int, count: int | None) -> list[Gpu
         return []
     gpus = visible_gpus()[:count]
     if spec.platform.accelerator and (not gpus or (spec.system in systems() and spec.system != system_name(gpus))):
-        found = gpus[0].model if gpus else "no GPU"
+        seen = gpus[0].model if gpus else "no GPU"
         raise RunFailure(
-            f"the run asked for {spec.system or 'a GPU'} and found {found} on {rank.host}. "
+            f"the run asked for {spec.system or 'a GPU'} and found {seen} on {rank.host}. "
             "Check the tag, the queue and gres, or use the tag CPU."
         )
     bound = len(gpus) < max(tasks, count or 0)  # Slurm shows each task only its own

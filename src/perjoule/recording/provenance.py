@@ -43,9 +43,9 @@ def script_provenance() -> dict[str, Any]:
 
 def versions() -> dict[str, str]:
     """Returns the versions of perjoule, Python, and the libraries that have been imported."""
-    found = {"perjoule": __version__, "python": platform.python_version()}
+    versions = {"perjoule": __version__, "python": platform.python_version()}
     for name in _LIBRARIES:
         version = getattr(sys.modules.get(name), "__version__", None)
         if version:
-            found[name] = str(version)
-    return found
+            versions[name] = str(version)
+    return versions

@@ -189,10 +189,10 @@ def _other_findings(acceptance: Acceptance) -> list[Section]:
     sections = []
     for outcome, label in zip(acceptance.outcomes, check_labels(acceptance), strict=True):
         rest = [finding for finding in outcome.findings if not _is_in_blocks(finding, in_blocks)]
-        if found := lines(replace(outcome, findings=rest)):
-            if len(found) > _MOST_LINES:
-                found[_MOST_LINES:] = [f"and {len(found) - _MOST_LINES:,} more, which --json lists."]
-            sections.append(Section(label, found, verdict=Badge(overall(rest))))
+        if sentences := lines(replace(outcome, findings=rest)):
+            if len(sentences) > _MOST_LINES:
+                sentences[_MOST_LINES:] = [f"and {len(sentences) - _MOST_LINES:,} more, which --json lists."]
+            sections.append(Section(label, sentences, verdict=Badge(overall(rest))))
     return sections
 
 

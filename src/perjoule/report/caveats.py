@@ -46,72 +46,74 @@ def warnings(report: Report) -> list[str]:
 
 def _on_sets(report: Report) -> list[str]:
     present = {setting.set_name for setting in report.settings}
-    found = [f"{name} has no finished run." for name in report.sets.names if name not in present]
-    found += report.sets.lacking
+    caveats = [f"{name} has no finished run." for name in report.sets.names if name not in present]
+    caveats += report.sets.lacking
     methods: dict[str, list[str]] = defaultdict(list)
-    for row in report.found.imported:
+    for row in report.catalog.imported:
         methods[row.imported_from] += row.notes
     for origin, notes in methods.items():
-        found.append(f"Rows imported from {origin} get ratios and no verdict: {listed(notes, 9, '; ')}.")
-    return found
+        caveats.append(f"Rows imported from {origin} get ratios and no verdict: {listed(notes, 9, '; ')}.")
+    return caveats
 
 
 def _on_costs(report: Report) -> list[str]:
     ownership = report.tariff.ownership
     if not ownership:
         return []
-    found = [f"{ownership.assumptions} {left_out(report.settings, report.tariff)}"]
+    caveats = [f"{ownership.assumptions} {left_out(report.settings, report.tariff)}"]
     unpriced = []
     for setting in report.settings:
         if ownership.node_price(setting) is None or not setting.traits["nodes"]:
             unpriced.append(setting.machine)
     if unpriced:
-        found.append(f"No cost to own is given for {listed(unpriced)}, for lack of a --node-price or a count of nodes.")
-    return found
+        caveats.append(
+            f"No cost to own is given for {listed(unpriced)}, for lack of a --node-price or a count of nodes."
+        )
+    return caveats
 
 
 def _on_lost_runs(report: Report) -> list[str]:
-    found = []
-    if report.found.disputed:
-        found.append("Some stored results are not borne out by their raw samples.")
-    if lost := report.found.lost:
+    caveats = []
+    if report.catalog.disputed:
+        caveats.append("Some stored results are not borne out by their raw samples.")
+    if lost := report.catalog.lost:
         counts = Counter(run.status for run in lost)
         statuses = ", ".join(f"{n} {status}" for status, n in counts.items())
-        found.append(f"{counted(len(lost), 'run')} did not succeed: {statuses}.")
-    if report.found.skipped:
-        found.append(f"Skipped as damaged or unfinished: {counted(len(report.found.skipped), 'folder')}.")
-    return found
+        caveats.append(f"{counted(len(lost), 'run')} did not succeed: {statuses}.")
+    if report.catalog.skipped:
+        caveats.append(f"Skipped as damaged or unfinished: {counted(len(report.catalog.skipped), 'folder')}.")
+    return caveats
 
 
 def _on_nodes(report: Report) -> list[str]:
-    found: list[str] = []
+    caveats: list[str] = []
     if report.acceptance:  # its page names the nodes itself, and has no means over them
-        return found
+        return caveats
     hosts = [suspect.host for suspect in report.suspects]
     if hosts:
         devices = {(suspect.host, suspect.device) for suspect in report.suspects}
-        found.append(f"Slower or hungrier than its peers: {counted(len(devices), 'device')}, on {listed(hosts)}.")
+        caveats.append(f"Slower or hungrier than its peers: {counted(len(devices), 'device')}, on {listed(hosts)}.")
     if others := outlying_hosts(report.fleets).difference(hosts):
-        found.append(f"The means include nodes that stand out: {compress(others)}. See Every node.")
-    return found
+        caveats.append(f"The means include nodes that stand out: {compress(others)}. See Every node.")
+    return caveats
 
 
 def _on_finished_runs(report: Report) -> list[str]:
-    found = []
+    caveats = []
     runs = runs_of(report.settings)
     if unsteady := [run.throughput for run in runs if run.throughput.unsteady]:
         reasons = chain.from_iterable(throughput.reasons for throughput in unsteady)
         codes = listed(reason.code for reason in reasons)
-        found.append(f"The speed was not steady in {counted(len(unsteady), 'run')} ({codes}). Repeat such runs.")
-    found += [sentence(run.misdated) for run in runs if run.misdated][:_MOST_OF_A_KIND]
+        caveats.append(f"The speed was not steady in {counted(len(unsteady), 'run')} ({codes}). Repeat such runs.")
+    caveats += [sentence(run.misdated) for run in runs if run.misdated][:_MOST_OF_A_KIND]
     if partial := sum(run.partial_energy for run in runs):
-        found.append(f"The energy total is incomplete in {counted(partial, 'run')}, and is left out.")
-    found += mixtures([setting for setting in report.settings if not setting.runs[0].each_node])[:_MOST_OF_A_KIND]
+        caveats.append(f"The energy total is incomplete in {counted(partial, 'run')}, and is left out.")
+    caveats += mixtures([setting for setting in report.settings if not setting.runs[0].each_node])[:_MOST_OF_A_KIND]
     subsets: Counter[str] = Counter()
     for setting in report.settings:
         if setting.subset:
             subsets[setting.subset] += len(setting.runs)
-    return found + [f"In {counted(n, 'run')}, {subset}." for subset, n in subsets.items()]
+    return caveats + [f"In {counted(n, 'run')}, {subset}." for subset, n in subsets.items()]
 
 
 def _on_energy(settings: list[RunGroup]) -> list[str]:
@@ -120,12 +122,12 @@ def _on_energy(settings: list[RunGroup]) -> list[str]:
     for setting in settings:
         if setting.energy or not setting.imported_from:
             faults[_energy_fault(setting)] += len(setting.runs)
-    found = []
+    caveats = []
     for fault, count in faults.items():
         share = f" for {count:,} of {faults.total():,} runs" if len(faults) > 1 else ""
         if fault:
-            found.append(f"Energy is {fault}{share}.")
-    return found
+            caveats.append(f"Energy is {fault}{share}.")
+    return caveats
 
 
 def _energy_fault(setting: RunGroup) -> str:
@@ -138,18 +140,18 @@ def _energy_fault(setting: RunGroup) -> str:
 
 def _notes_of_runs(report: Report) -> list[str]:
     notes: Counter[str] = Counter()
-    for run in report.found.runs:
+    for run in report.catalog.runs:
         notes.update(run.notes)
     return [f"{counted(n, 'run')}: {note}." for note, n in notes.most_common(_MOST_NOTES)]
 
 
 def problems_section(report: Report) -> Section:
     tables = [
-        Table("Not verified", ["Finding"], [[text] for text in report.found.disputed]),
+        Table("Not verified", ["Finding"], [[text] for text in report.catalog.disputed]),
         _devices_to_check(report),
         _unsteady_windows(report),
-        filled_table("Failed runs", map(_failed_run, report.found.lost)),
-        Table("Skipped", ["Why"], [[text] for text in report.found.skipped]),
+        filled_table("Failed runs", map(_failed_run, report.catalog.lost)),
+        Table("Skipped", ["Why"], [[text] for text in report.catalog.skipped]),
     ]
     return Section("Problems", tables=tables, anchor="problems")
 

@@ -11,7 +11,7 @@ from perjoule.analysis.comparison import UNRELIABLE, Contrast, Pair
 from perjoule.analysis.description import printable
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, Gate
 from perjoule.analysis.loading import Catalog
-from perjoule.analysis.regression import Judgement
+from perjoule.analysis.regression import ComparisonResult
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.summary import energy_label, throughput_label
 from perjoule.core.files import stamp
@@ -24,7 +24,7 @@ from perjoule.report.document import Badge, Section
 from perjoule.report.wording import compared_to, gain_in_words, listed
 
 
-def as_sections(judgement: Judgement, path_a: Path, path_b: Path) -> list[Section]:
+def as_sections(judgement: ComparisonResult, path_a: Path, path_b: Path) -> list[Section]:
     """Returns each pair's table, the remarks, and then the answer, which is where the eye is when the command ends."""
     pairs = judgement.comparison.pairs
     sections = [Section(findings=[f"A: {printable(path_a)}", f"B: {printable(path_b)}"])]
@@ -99,9 +99,9 @@ def software_changes(pair: Pair) -> list[str]:
 
 
 def _versions(setting: RunGroup, name: str) -> str:
-    found = {run.provenance[name] for run in setting.runs if name in run.provenance}
+    versions = {run.provenance[name] for run in setting.runs if name in run.provenance}
     length = 10 if name.endswith("commit") else None
-    return " or ".join(sorted(version[:length] for version in found))
+    return " or ".join(sorted(version[:length] for version in versions))
 
 
 def _pair_section(pair: Pair) -> Section:
@@ -145,7 +145,7 @@ def _caveats(pair: Pair) -> list[str]:
     return of_metrics + of_sides
 
 
-def _how_to_read(judgement: Judgement) -> list[str]:
+def _how_to_read(judgement: ComparisonResult) -> list[str]:
     """Says what the ratios are, and what they leave out."""
     pairs, only_a, only_b = judgement.comparison
     lines = []
@@ -165,27 +165,27 @@ def _how_to_read(judgement: Judgement) -> list[str]:
     return lines
 
 
-def _remarks(judgement: Judgement) -> list[str]:
+def _remarks(judgement: ComparisonResult) -> list[str]:
     remarks = [*_remarks_on_side("A", judgement.a), *_remarks_on_side("B", judgement.b)]
     if judgement.shared:
         remarks.append(f"A and B share {judgement.shared} of their runs. Where A has others, those count only for B.")
     return [printable(remark) for remark in remarks]
 
 
-def _remarks_on_side(name: str, found: Catalog) -> list[str]:
-    remarks = [f"Skipped in {name}: {text}" for text in found.skipped]
-    for run in (*found.runs, *found.imported):
+def _remarks_on_side(name: str, catalog: Catalog) -> list[str]:
+    remarks = [f"Skipped in {name}: {text}" for text in catalog.skipped]
+    for run in (*catalog.runs, *catalog.imported):
         if run.status != OK:
             remarks.append(f"Left out of {name}: {run.folder} is {run.status}: {run.reason}")
     notes = []
-    for row in found.imported:
+    for row in catalog.imported:
         notes += [f"Method of {name}: {note}." for note in row.notes]
-    for run in found.runs:
+    for run in catalog.runs:
         notes += [f"Note on {name}: {note}" for note in run.notes]
     return [*remarks, *dict.fromkeys(notes)]
 
 
-def as_record(judgement: Judgement) -> dict[str, Any]:
+def as_record(judgement: ComparisonResult) -> dict[str, Any]:
     pairs, only_a, only_b = judgement.comparison
     return {
         **stamp("comparison"),

@@ -66,14 +66,14 @@ class Report:
         contract: Contract | None = None,
         latest: bool = False,
     ) -> None:
-        found = sets.found
-        if not found.runs and not found.studies and not found.imported:
-            raise InputError(f"there is nothing to report. {[*found.disputed, *found.skipped][0]}")
-        check_allowed(allow, (*found.runs, *found.imported))
-        self.acceptance = accept(contract, found, latest, allow) if contract else None
+        catalog = sets.catalog
+        if not catalog.runs and not catalog.studies and not catalog.imported:
+            raise InputError(f"there is nothing to report. {[*catalog.disputed, *catalog.skipped][0]}")
+        check_allowed(allow, (*catalog.runs, *catalog.imported))
+        self.acceptance = accept(contract, catalog, latest, allow) if contract else None
         if self.acceptance and latest:
             sets = _without_superseded(sets, self.acceptance)
-        self.sets, self.found, self.settings, self.tariff = sets, sets.found, sets.settings, tariff
+        self.sets, self.catalog, self.settings, self.tariff = sets, sets.catalog, sets.settings, tariff
         if tariff.ownership:
             tariff.ownership.check_names(self.settings)
         self.names = full_names(self.settings)
@@ -88,15 +88,15 @@ class Report:
         self.fleets = fleets(peers, self.acceptance)
         self.suspects = suspects(peers, self.fleets)
         self.diagnoses = diagnose_acceptance(self.acceptance) if self.acceptance else diagnose(peers, self.fleets)
-        self.over_time = series_over_time(self.found.runs)
+        self.over_time = series_over_time(self.catalog.runs)
 
     def _works(self, referee: Referee) -> list[WorkResults]:
         """Returns the works that were measured before those that were imported, and those with the most runs first."""
         works = []
         for work, unordered in by_work(self.settings).items():
             settings = ranked_first(unordered, unordered[0].leading[0])
-            found = answers(settings, self.tariff, referee, self.colours)
-            works.append(WorkResults(work, settings, found, scaling_series(settings, self.found.lost)))
+            headlines = answers(settings, self.tariff, referee, self.colours)
+            works.append(WorkResults(work, settings, headlines, scaling_series(settings, self.catalog.lost)))
 
         def order(results: WorkResults) -> tuple[bool, int]:
             return bool(results.work.imported_from), -sum(len(setting.runs) for setting in results.settings)
@@ -120,7 +120,9 @@ class Report:
 def _without_superseded(sets: Sets, acceptance: Acceptance) -> Sets:
     """What the verdict sets aside is in no mean either."""
     old = {run.folder for run in acceptance.superseded}
-    return replace(sets, found=replace(sets.found, runs=[run for run in sets.found.runs if run.folder not in old]))
+    return replace(
+        sets, catalog=replace(sets.catalog, runs=[run for run in sets.catalog.runs if run.folder not in old])
+    )
 
 
 def _colours(sets: Sets) -> dict[str, str]:

@@ -17,11 +17,11 @@ from perjoule.report.wording import filled_table, number, with_margin
 
 def titles(tariff: Tariff) -> dict[str, str]:
     """Returns the title of each key of a bill."""
-    found = {"facility_kwh": "kWh, with PUE" if tariff.pue else "kWh", "co2_kg": "kg CO2"}
+    titles = {"facility_kwh": "kWh, with PUE" if tariff.pue else "kWh", "co2_kg": "kg CO2"}
     money = {"cost": "Electricity" if tariff.ownership else "Cost", "purchase": "Purchase", "cost_to_own": "Total"}
     for name, title in money.items():
-        found[name] = f"{title} {tariff.currency}".strip()
-    return found
+        titles[name] = f"{title} {tariff.currency}".strip()
+    return titles
 
 
 def electricity_table(settings: Sequence[RunGroup], tariff: Tariff) -> Table:

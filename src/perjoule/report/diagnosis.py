@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from perjoule.analysis import causes
-from perjoule.analysis.diagnosis import HELD_UP, STRAGGLER, UNKNOWN, Diagnosis
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding
 from perjoule.analysis.run import DeviceHealth
+from perjoule.analysis.symptoms import HELD_UP, STRAGGLER, UNKNOWN, Diagnosis
 from perjoule.core.hostlist import compress
 from perjoule.core.study_record import Cell, Table
 from perjoule.report.document import BAD, BOXED, UNSURE, Badge, Section

@@ -134,21 +134,21 @@ def _described(report: Report, setting: RunGroup) -> dict[str, Any]:
 
 def _estimates(report: Report, setting: RunGroup) -> dict[str, Estimate | None]:
     """Returns the figures in the order of the summaries that users have stored. A bill that is refused is None."""
-    found: dict[str, Estimate | None] = {}
+    estimates: dict[str, Estimate | None] = {}
     rates_first = sorted(setting.headlines, key=lambda metric: metric.key != rate(metric.unit.removesuffix("/s")).key)
     for metric in rates_first:
         if mean := setting.mean(metric):
-            found[metric.key] = mean
+            estimates[metric.key] = mean
     bill: dict[str, Estimate | None] = {}
     if setting.values(setting.work.efficiency):
         bill = dict.fromkeys(report.tariff.rates)
     bill.update(report.tariff.of(setting))
     per = amount(setting.work)[1].replace(" ", "_")
-    return found | {f"{name}_per_{per}": estimate for name, estimate in bill.items()}
+    return estimates | {f"{name}_per_{per}": estimate for name, estimate in bill.items()}
 
 
 def as_json(report: Report) -> str:
-    found = report.found
+    catalog = report.catalog
     record = {
         **stamp("summary"),
         "settings": [_setting_record(report, setting) for setting in report.settings],
@@ -162,11 +162,11 @@ def as_json(report: Report) -> str:
         "tariff": asdict(report.tariff) if report.tariff.given else None,
         "suspects": [{**each._asdict(), "setting": report.name_of(each.setting)} for each in report.suspects],
         "diagnoses": diagnosis_records(report.diagnoses),
-        "failed": [{"folder": str(run.folder), "status": run.status, "reason": run.reason} for run in found.lost],
-        "skipped": found.skipped,
-        "recomputed": found.recomputed,
-        "not_verified": found.disputed,
-        "studies": [{"folder": str(folder), **asdict(study)} for folder, study in found.studies],
+        "failed": [{"folder": str(run.folder), "status": run.status, "reason": run.reason} for run in catalog.lost],
+        "skipped": catalog.skipped,
+        "recomputed": catalog.recomputed,
+        "not_verified": catalog.disputed,
+        "studies": [{"folder": str(folder), **asdict(study)} for folder, study in catalog.studies],
     }
     return json.dumps(record, indent=1, allow_nan=False) + "\n"
 

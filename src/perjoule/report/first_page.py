@@ -30,7 +30,7 @@ _MOST_CHARTS = 2
 def heading(report: Report) -> str:
     """Says what the report is about."""
     if not report.works:
-        titles = [study.title for _, study in report.found.studies]
+        titles = [study.title for _, study in report.catalog.studies]
         if len(titles) > 1:
             return f"The findings of {len(titles)} studies"
         return titles[0] if titles else "Runs that gave no figures"
@@ -52,27 +52,27 @@ def heading(report: Report) -> str:
 
 def extent(report: Report) -> str:
     """Says what went into the report."""
-    found, parts = report.found, []
-    if found.runs:
+    catalog, parts = report.catalog, []
+    if catalog.runs:
         measured = [setting for setting in report.settings if not setting.imported_from]
         parts.append(counted(sum(len(each.runs) + len(each.earlier) for each in measured), "finished run"))
-    if found.imported:
-        parts.append(counted(len(found.imported), "imported row"))
-    if compiled := sum(run.status == COMPILED for run in found.runs):
+    if catalog.imported:
+        parts.append(counted(len(catalog.imported), "imported row"))
+    if compiled := sum(run.status == COMPILED for run in catalog.runs):
         parts.append(f"{counted(compiled, 'run')} that only compiled")
-    if found.studies:
-        parts.append(counted(len(found.studies), "study"))
+    if catalog.studies:
+        parts.append(counted(len(catalog.studies), "study"))
     text = " and ".join(parts)
-    if days := sorted({f"{run.date:%Y-%m-%d}" for run in found.runs if run.date}):
+    if days := sorted({f"{run.date:%Y-%m-%d}" for run in catalog.runs if run.date}):
         text += f", on {days[0]}" if len(days) == 1 else f", from {days[0]} to {days[-1]}"
-    if found.recomputed:
+    if catalog.recomputed:
         text += ". The runs' figures were recomputed from their raw samples"
     return f"{text}."
 
 
 def lead(report: Report) -> list[str]:
     """Returns the answer to the question that such runs are made for."""
-    if not report.works and not report.found.studies:
+    if not report.works and not report.catalog.studies:
         return ["No run finished with a figure."]
     if report.comparisons and len(report.works) > 1:
         return [comparison.sentence for comparison in report.comparisons[:_MOST_SENTENCES]]

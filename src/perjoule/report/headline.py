@@ -104,10 +104,10 @@ def answers(settings: Sequence[RunGroup], tariff: Tariff, referee: Referee, colo
 
     if len(rivals) < len(current):
         contest = replace(contest, where=f" on {counted(rivals[0].traits['devices'], 'device')}", machines=machines)
-    found = contest.answers()
+    answers = contest.answers()
     if absent := listed(machine for machine in machines if machine not in met):
-        found[0].card.remarks.append(f"Not ranked, for lack of such a run: {absent}.")
-    return found
+        answers[0].card.remarks.append(f"Not ranked, for lack of such a run: {absent}.")
+    return answers
 
 
 def _current(settings: Sequence[RunGroup]) -> list[RunGroup]:
@@ -128,17 +128,19 @@ class _Contest:
     machines: Sequence[str] = ()  # all that ran the work, if some settings are left out
 
     def answers(self) -> list[Headline]:
-        found = [self.best(self.settings, self.settings[0].leading[0], FASTEST)]
+        answers = [self.best(self.settings, self.settings[0].leading[0], FASTEST)]
         for metric, having in own_rankings(self.settings).items():
             best = "lowest" if metric.better == LOWER else "highest"
-            found.append(self.best(having, metric, Question(metric.title, metric.title, f"{metric.title}, {best}", "")))
+            answers.append(
+                self.best(having, metric, Question(metric.title, metric.title, f"{metric.title}, {best}", ""))
+            )
         if by_energy_basis(self.settings):
-            found.append(self._most_efficient())
+            answers.append(self._most_efficient())
         if billed := cheapest_first(self.settings, self.tariff, "facility_kwh"):
-            found.append(self._electricity(billed))
+            answers.append(self._electricity(billed))
         if priced := cheapest_first(self.settings, self.tariff, "cost_to_own"):
-            found.append(self._cost_to_own(priced))
-        return found
+            answers.append(self._cost_to_own(priced))
+        return answers
 
     def best(self, settings: Sequence[RunGroup], metric: Metric, question: Question) -> Headline:
         """Names the best setting in a metric. The card's heading is a superlative only if there was a contest."""

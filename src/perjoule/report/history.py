@@ -127,13 +127,13 @@ def _failing_nodes(gate: Gate) -> str:
     return compress(chain.from_iterable(finding.blamed for finding in gate.findings))
 
 
-def as_sections(found: History) -> list[Section]:
+def as_sections(history: History) -> list[Section]:
     """Returns each setting's dates and findings. The verdict comes last, where the eye is when the command ends."""
-    sections = [_setting_section(line, tracks) for line, tracks in found.tracks.items()]
-    sections += node_sections(diagnose_history(found))
-    sections.append(Section(findings=found.remarks))
-    if found.gate:
-        sections += _gate_sections(found.gate)
+    sections = [_setting_section(line, tracks) for line, tracks in history.tracks.items()]
+    sections += node_sections(diagnose_history(history))
+    sections.append(Section(findings=history.remarks))
+    if history.gate:
+        sections += _gate_sections(history.gate)
     return sections
 
 
@@ -214,17 +214,17 @@ def _setting_record(line: Timeline, tracks: Sequence[MetricSeries]) -> dict[str,
     }
 
 
-def as_record(found: History) -> dict[str, Any]:
+def as_record(history: History) -> dict[str, Any]:
     return {
         **stamp("history"),
-        "settings": [_setting_record(line, tracks) for line, tracks in found.tracks.items()],
-        "remarks": found.remarks,
-        "check": found.gate and {**found.gate.record(), "failing_nodes": _failing_nodes(found.gate)},
-        "diagnoses": diagnosis_records(diagnose_history(found)),
+        "settings": [_setting_record(line, tracks) for line, tracks in history.tracks.items()],
+        "remarks": history.remarks,
+        "check": history.gate and {**history.gate.record(), "failing_nodes": _failing_nodes(history.gate)},
+        "diagnoses": diagnosis_records(diagnose_history(history)),
     }
 
 
-def test_cases(found: History, gate: Gate) -> list[TestCase]:
+def test_cases(history: History, gate: Gate) -> list[TestCase]:
     """Returns one for each metric that is judged, one for each setting's presence, and those of runs and health."""
     about: dict[str, list[Finding]] = defaultdict(list)
     for finding in sorted(gate.findings, key=lambda finding: finding.verdict != FAILED):
@@ -234,12 +234,12 @@ def test_cases(found: History, gate: Gate) -> list[TestCase]:
         return TestCase(name, about[key], list(map(str, about[key])), output)
 
     cases = []
-    for line, tracks in found.tracks.items():
+    for line, tracks in history.tracks.items():
         for track in tracks:
-            if is_judged(track, found.chosen):
+            if is_judged(track, history.chosen):
                 cases.append(case(subject(track), subject(track), "\n".join(findings(track))))
         cases.append(case(f"{line.name} goes on running", line.name))
     cases.append(case("every run finished", ""))
-    if about[HEALTH] or is_told(found.runs):
+    if about[HEALTH] or is_told(history.runs):
         cases.append(case(HEALTHY, HEALTH))
     return cases

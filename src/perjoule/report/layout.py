@@ -34,7 +34,7 @@ def report_document(report: Report, title: str | None = None) -> Document:
 def _open_with_answers(document: Document, report: Report) -> None:
     document.lead = first_page.lead(report)
     picture = Section(charts=first_page.pictures(report, document.charts), anchor=_PICTURE)
-    of_studies = studies.answer_sections(report.found.studies)
+    of_studies = studies.answer_sections(report.catalog.studies)
     if not report.works:
         document.sections = [*of_studies[:1], picture, *of_studies[1:], caution_section(report)]
         return
@@ -66,13 +66,13 @@ def _open_with_contract(document: Document, report: Report, title: str | None) -
     assert report.acceptance
     page = acceptance.acceptance_document(report.acceptance)
     *verdicts, signatures = page.sections
-    if report.found.imported:
+    if report.catalog.imported:
         verdicts[-1].notes.append("Imported rows are not judged.")
-    if report.found.recomputed:
+    if report.catalog.recomputed:
         verdicts[-1].notes.append("The runs' figures were recomputed from their raw samples.")
     document.title, document.subtitle = title or page.title, page.subtitle
     document.verdict, document.lead = page.verdict, page.lead
-    answers = studies.answer_sections(report.found.studies)
+    answers = studies.answer_sections(report.catalog.studies)
     document.sections = [*verdicts, *answers, caution_section(report), signatures]
     document.appendix = [*page.appendix, *document.appendix]
 
@@ -90,12 +90,12 @@ def _appendix(report: Report) -> list[Section]:
         *(each.section(f"against-{number}") for number, each in enumerate(report.comparisons, 1)),
         per_device_section(compared, report.colours, MOST_WORKS),
         blocks_section([] if report.acceptance else report.diagnoses),  # a contract's page begins with them
-        nodes_section(report.fleets, report.found.runs, report.colour_of, report.diagnoses),
+        nodes_section(report.fleets, report.catalog.runs, report.colour_of, report.diagnoses),
         over_time_section(report.over_time, report.colour_of),
         *works,
         problems_section(report),
         power_section(report),
-        *studies.study_sections(report.found.studies),
+        *studies.study_sections(report.catalog.studies),
         method_section(report),
     ]
 

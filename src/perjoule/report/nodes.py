@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from perjoule.analysis.diagnosis import Diagnosis, title_with_unit
+from perjoule.analysis.diagnosis import title_with_unit
 from perjoule.analysis.fleet import DOUBTFUL, FAILS, OUTLIER, USUAL, Fleet, Member
 from perjoule.analysis.readings import Place, place_name
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.roles import UNASKED, Role, traits_of
 from perjoule.analysis.run import StoredRun
+from perjoule.analysis.symptoms import Diagnosis
 from perjoule.core.hostlist import compress
 from perjoule.core.run_folder import OK
 from perjoule.core.study_record import Cell, Table

@@ -125,8 +125,8 @@ def read_trace(run: StoredRun) -> PowerTrace:
             # Ranks meet before the window, so its start aligns them better than their hosts' clocks do.
             origin = spans[header["main_window"]][0][0]
             if not phases:
-                for name, found in spans.items():
-                    phases[printable(name)] = [(begin - origin, until - origin) for begin, until in found]
+                for name, of_phase in spans.items():
+                    phases[printable(name)] = [(begin - origin, until - origin) for begin, until in of_phase]
             width = max((end - start) / _BINS, 2 * header["interval_s"])
             for at, sensor in mine.items():
                 lines[sensor] = _thinned(_watts(path, at, channels[at]), origin, width)

@@ -50,10 +50,10 @@ class SetComparison(NamedTuple):
     def gaps(self) -> list[str]:
         """Why a whole benchmark, or everything, is not compared."""
         alone = (*self.comparison.only_a.values(), *self.comparison.only_b.values())
-        found = list(dict.fromkeys(str(why) for why in alone if why.code in ("lacks_benchmark", "code_differs")))
-        if not found and not self.comparison.pairs:
-            found.append(f"{self.a} and {self.b} have no runs of the same work on as many devices.")
-        return found
+        gaps = list(dict.fromkeys(str(why) for why in alone if why.code in ("lacks_benchmark", "code_differs")))
+        if not gaps and not self.comparison.pairs:
+            gaps.append(f"{self.a} and {self.b} have no runs of the same work on as many devices.")
+        return gaps
 
     @property
     def sentence(self) -> str:

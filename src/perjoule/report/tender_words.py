@@ -148,41 +148,41 @@ def _shortened(text: str) -> str:
 
 def caveats(tender: Tender) -> list[str]:
     """Returns what a reader must know of the ranked offers, the gravest first."""
-    found = []
+    caveats = []
     if CODE in tender.allow:
-        found.append("The offers were ranked whatever code they ran.")
+        caveats.append("The offers were ranked whatever code they ran.")
     if COPIES in tender.allow:
-        found.append("The offers were ranked even if they handed in the same runs.")
+        caveats.append("The offers were ranked even if they handed in the same runs.")
     for offer in tender.ranked:
         if offer.other_runs:
-            found.append(
+            caveats.append(
                 f"{offer.name} has {counted(offer.other_runs, 'run')} outside the benchmarks' folders, which did not "
                 "count. Ask whether the best of several tries was handed in."
             )
     rehearsed = [offer.name for offer in tender.ranked if offer.is_rehearsal]
     if rehearsed:
-        found.append(f"{joined(rehearsed)} only rehearsed on a CPU, with shrunken work.")
+        caveats.append(f"{joined(rehearsed)} only rehearsed on a CPU, with shrunken work.")
     for offer in tender.ranked:
         devices = {setting.traits["device_name"] for setting in offer.settings.values()}
         if len(devices) > 1:
-            found.append(f"{offer.name} ran the benchmarks on unlike devices: {joined(sorted(map(str, devices)))}.")
-    found += _unlike_runs(tender)
+            caveats.append(f"{offer.name} ran the benchmarks on unlike devices: {joined(sorted(map(str, devices)))}.")
+    caveats += _unlike_runs(tender)
     if COST in tender.rankings and (partial := _on_part_of_a_node(tender)):
-        found.append(
+        caveats.append(
             f"The offers' nodes differ in size, and {joined(partial)} used only a part of the larger ones. "
             "A run pays for its whole nodes, which favours the smaller ones."
         )
     energy = tender.rankings.get(ENERGY)
     if not energy and tender.ranked:
-        found.append("No offer measured its energy, so energy and cost are not ranked.")
+        caveats.append("No offer measured its energy, so energy and cost are not ranked.")
     elif energy and energy.standings and energy.scopes != (NODE,):
         cost = ", so the real costs are higher" if COST in tender.rankings else ""
-        found.append(f"The energy figures cover {joined(map(scope_words, energy.scopes))}{cost}.")
+        caveats.append(f"The energy figures cover {joined(map(scope_words, energy.scopes))}{cost}.")
     loose = [offer.name for offer in tender.ranked if not offer.has_checksums]
     if loose:
-        found.append(f"{joined(loose)} came without a package, so there were no checksums to check.")
-    found.append("The checks find mistakes and edits, and not a determined forgery. Test the delivered machine.")
-    return found
+        caveats.append(f"{joined(loose)} came without a package, so there were no checksums to check.")
+    caveats.append("The checks find mistakes and edits, and not a determined forgery. Test the delivered machine.")
+    return caveats
 
 
 def devices_per_node(offer: Offer) -> dict[str, float]:
@@ -203,7 +203,7 @@ def _on_part_of_a_node(tender: Tender) -> list[str]:
 
 def _unlike_runs(tender: Tender) -> list[str]:
     """Names the differences that the suite permits, and that make figures less comparable."""
-    found = []
+    sentences = []
     for entry in tender.suite.scored:
         settings = {offer.name: offer.settings[entry.name] for offer in tender.ranked}
         first = next(iter(settings.values()), None)
@@ -214,5 +214,7 @@ def _unlike_runs(tender: Tender) -> list[str]:
             values = {offer: setting.traits.get(name) for offer, setting in settings.items()}
             if len(set(values.values())) > 1:
                 shown = ", ".join(f"{offer} {value}" for offer, value in values.items())
-                found.append(f"In {entry.name}, the suite let the offers differ in {name.replace('_', ' ')}: {shown}.")
-    return found
+                sentences.append(
+                    f"In {entry.name}, the suite let the offers differ in {name.replace('_', ' ')}: {shown}."
+                )
+    return sentences

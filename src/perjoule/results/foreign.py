@@ -146,9 +146,9 @@ def _numbered_between(names: list[str]) -> list[str]:
         if numbered := re.fullmatch(r"(.*\D)(0|[1-9]\d{0,2})(@.*|)", name):
             numbers[numbered[1], numbered[3]].append(int(numbered[2]))
     between = []
-    for (kind, host), found in numbers.items():
-        only_even_dies = kind == "rocm:" and not any(n % 2 for n in found)
-        for n in range(min(found), max(found), 2 if only_even_dies else 1):
+    for (kind, host), present in numbers.items():
+        only_even_dies = kind == "rocm:" and not any(n % 2 for n in present)
+        for n in range(min(present), max(present), 2 if only_even_dies else 1):
             between.append(f"{kind}{n}{host}")
     return between
 

@@ -121,13 +121,13 @@ def hosts_from_names(suffixes: dict[Path, str], suffix_parts: int | None) -> dic
     return hosts
 
 
-def full_names(found: dict[Path, Recording]) -> dict[str, str]:
+def full_names(recordings: dict[Path, Recording]) -> dict[str, str]:
     """Maps each node that some files name without its domain to the name that the others give it."""
     longer: dict[str, list[str]] = defaultdict(list)
-    for host in sorted({recording.host for recording in found.values() if "." in recording.host}):
+    for host in sorted({recording.host for recording in recordings.values() if "." in recording.host}):
         longer[host.partition(".")[0]].append(host)
     names = {}
-    for short in sorted({recording.host for recording in found.values() if not recording.has_ids}):
+    for short in sorted({recording.host for recording in recordings.values() if not recording.has_ids}):
         if len(longer[short]) > 1:
             raise InputError(f"Node {short} may be {' or '.join(longer[short])}. Give its full name in its files.")
         if longer[short]:
@@ -135,11 +135,11 @@ def full_names(found: dict[Path, Recording]) -> dict[str, str]:
     return names
 
 
-def one_run(found: dict[Path, Recording]) -> list[Recording]:
+def one_run(recordings: dict[Path, Recording]) -> list[Recording]:
     """Drop copies, and refuse files that cannot be from one run."""
     kept: dict[object, tuple[Path, Recording]] = {}
-    for path, recording in found.items():
-        if not recording.host and len(found) > 1:
+    for path, recording in recordings.items():
+        if not recording.host and len(recordings) > 1:
             raise InputError(
                 f"{path} does not say which node it is from, so shared sensors cannot be counted once. "
                 "Add a line `nodename,NAME`, or name it energy.NAME.0.csv."
@@ -162,9 +162,9 @@ def one_run(found: dict[Path, Recording]) -> list[Recording]:
             spans.append((window.start, window.start + window.seconds, path))
     ranked_or_ours = all(r.world for _, r in kept.values())
     # Clocks of different nodes are allowed a minute's difference; those of one run folder are not questioned.
-    if spans and not (ranked_or_ours and len({path.parent for path in found}) == 1):
+    if spans and not (ranked_or_ours and len({path.parent for path in recordings}) == 1):
         first_end, last_start = min(spans, key=lambda span: span[1]), max(spans)
-        slack = 0 if found[first_end[2]].host == found[last_start[2]].host else 60
+        slack = 0 if recordings[first_end[2]].host == recordings[last_start[2]].host else 60
         if last_start[0] > first_end[1] + slack:
             raise InputError(f"{first_end[2]} had ended before {last_start[2]} began. Combine one run at a time.")
     return [r._replace(host=r.host or "unknown") for _, r in kept.values()]

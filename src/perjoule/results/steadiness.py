@@ -89,11 +89,13 @@ def throughput_section(windows: Sequence[dict[str, Any]]) -> dict[str, Any] | No
     return {"quality": quality, "reasons": [reason._asdict() for reason in reasons]}
 
 
-def with_disturbances(section: dict[str, Any] | None, found: Sequence[Disturbance] | None) -> dict[str, Any] | None:
+def with_disturbances(
+    section: dict[str, Any] | None, disturbances: Sequence[Disturbance] | None
+) -> dict[str, Any] | None:
     """Adds a workload's own to the `throughput` of result.json. None stands for a workload that looks for none."""
-    if found is None:
+    if disturbances is None:
         return section
-    reasons = [*Throughput.of(section).reasons, *found]
+    reasons = [*Throughput.of(section).reasons, *disturbances]
     quality = worst_grade(reason.grade for reason in reasons)
     return {"quality": quality, "reasons": [reason._asdict() for reason in reasons]}
 

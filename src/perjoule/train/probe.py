@@ -30,11 +30,11 @@ def matmul_flops(device: torch.device, dtype: torch.dtype, seconds: float = 1.0)
 
 
 def main() -> None:
-    found = {"CPU": find_cpu()}
+    usable = {"CPU": find_cpu()}
     if torch.cuda.is_available():
-        found["GPU"] = find_gpu(Rank(0, 1, 0, "this machine"))
+        usable["GPU"] = find_gpu(Rank(0, 1, 0, "this machine"))
     devices = []
-    for kind, (device, precision, facts) in found.items():
+    for kind, (device, precision, facts) in usable.items():
         tflops = matmul_flops(device, DTYPES[precision]) / 1e12
         devices.append({"kind": kind, "name": facts["name"], "precision": precision, "matmul_tflops": tflops})
     print(json.dumps({"torch": torch.__version__, "devices": devices}))

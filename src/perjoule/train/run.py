@@ -45,13 +45,13 @@ class RunOptions:
 def _system(backend: Backend) -> str:
     """A row never bears the name of a device that it did not run on."""
     asked, kind, name = backend.spec.system, backend.spec.platform, backend.facts["name"]
-    found = system_of(name) if kind.accelerator else kind.noun
+    system = system_of(name) if kind.accelerator else kind.noun
     if asked in systems() and not systems()[asked].has(name if kind.accelerator else kind.noun):
         raise RunFailure(
             f"the run asked for {asked} and found {name}. Use that device's tag, another queue, "
             "or a site file with a `system` name of your own."
         )
-    return asked or found or name
+    return asked or system or name
 
 
 class RankRun:

@@ -81,16 +81,16 @@ def _on_its_host(series: Series) -> Series:
     return series._replace(channel=channel._replace(name=channel.name + host, device=channel.device + host))
 
 
-def _named_apart(found: list[Series]) -> list[Series]:
+def _named_apart(series: list[Series]) -> list[Series]:
     """Two GPUs that are both `pynvml:0` differ by UUID, and each needs a column of its own."""
-    if len({one.channel.name for one in found}) == len(found):
-        return found
-    return [one._replace(channel=one.channel._replace(name=f"{one.channel.name}@{one.ids.uuid}")) for one in found]
+    if len({one.channel.name for one in series}) == len(series):
+        return series
+    return [one._replace(channel=one.channel._replace(name=f"{one.channel.name}@{one.ids.uuid}")) for one in series]
 
 
-def _lost(found: list[Series], lost_at: float | None) -> list[Series]:
+def _lost(series: list[Series], lost_at: float | None) -> list[Series]:
     """A GPU with no readings, if nvidia-smi complains to the end and no known GPU's rows stop early."""
-    late = max(one.times[-1] for one in found) - 1.5 * max(found, key=lambda one: len(one.times)).interval_s()
-    if lost_at is None or lost_at < late or any(one.times[-1] < late for one in found):
+    late = max(one.times[-1] for one in series) - 1.5 * max(series, key=lambda one: len(one.times)).interval_s()
+    if lost_at is None or lost_at < late or any(one.times[-1] < late for one in series):
         return []
     return [Series(Channel("gpu:lost", "gpu:lost", "gpu"), Ids(), (), ())]

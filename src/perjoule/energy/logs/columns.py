@@ -177,10 +177,10 @@ class Layout:
             kinds = ["host", "rank", "uuid"]
         elif not self.is_tool:
             kinds.remove("name")
-        found = {kind: _find(header, _IDS[kind], ("",)) for kind in kinds}
-        self.ids = {kind: at for kind, at in found.items() if at is not None}
-        found = {kind: _find(header, names, ("",)) for kind, names in _POSSIBLE_IDS.items() if not self.is_jpwr}
-        self.possible_ids = {kind: at for kind, at in found.items() if at is not None and kind not in self.ids}
+        columns = {kind: _find(header, _IDS[kind], ("",)) for kind in kinds}
+        self.ids = {kind: at for kind, at in columns.items() if at is not None}
+        columns = {kind: _find(header, names, ("",)) for kind, names in _POSSIBLE_IDS.items() if not self.is_jpwr}
+        self.possible_ids = {kind: at for kind, at in columns.items() if at is not None and kind not in self.ids}
         if self.is_jpwr:
             self.powers = [column for column in self.powers if column.channel]
         elif self.is_zeus:

@@ -45,7 +45,7 @@ def series_of(reader: Reader) -> list[Series]:
     first = [column for track, column in parts if track is parts[0][0]]
     by_rank = (first[0].preference is not None or len(first) == 1) and first[0].scope in (None, "gpu", "ipu")
     totals = {track.ids.host for track, column in parts if column.scope == "node"}
-    found = []
+    series = []
     numbers: dict[tuple[str, str], dict[object, int]] = defaultdict(dict)
     for track, column in parts:
         if column.at in reader.faults:
@@ -56,9 +56,9 @@ def series_of(reader: Reader) -> list[Series]:
         channel = _channel(track, column, known.setdefault(sensor, len(known)))
         if track.ids.host in totals and not column.channel and column.scope in (None, "ipu"):
             channel = channel._replace(counted=False)  # the other scopes are known to lie inside a node
-        found.append(Series(channel, track.ids, track.times, track.watts[column.at], column.watts))
+        series.append(Series(channel, track.ids, track.times, track.watts[column.at], column.watts))
     amd = any(column.is_amd for _, column in parts)
-    return [_unless_second_die(one, before) for one, before in zip(found, [None, *found])] if amd else found
+    return [_unless_second_die(one, before) for one, before in zip(series, [None, *series])] if amd else series
 
 
 def _channel(track: LogSeries, column: PowerColumn, number: int) -> Channel:

@@ -221,8 +221,8 @@ class Reader:
                 for track in self.tracks.values():
                     if all(part in ("", known) for part, known in zip(ids, track.ids)):
                         fuller.append(track)
-            found = fuller[0] if len(fuller) == 1 else self.tracks.setdefault(ids, LogSeries(ids, self.layout.powers))
-            self._by_cells[cells] = found
+            chosen = fuller[0] if len(fuller) == 1 else self.tracks.setdefault(ids, LogSeries(ids, self.layout.powers))
+            self._by_cells[cells] = chosen
         return self._by_cells[cells]
 
     def _watts(self, row: Row, column: PowerColumn) -> float:

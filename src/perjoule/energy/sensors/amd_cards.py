@@ -212,10 +212,10 @@ class Cards:
         """Returns the devices with an id. Where partitions have one serial number, the environment tells them apart."""
         number, devices = _id_in(one), range(len(self.handles))
         if number is None:
-            found = next((card for card in self.all if self.identity(card[0]) == one), [])
+            cards = next((card for card in self.all if self.identity(card[0]) == one), [])
         elif number:
-            found = [at for at in devices if self._hip_id(at) == number]
-            found = found or [at for at in devices if self.serial(at) == number]
+            cards = [at for at in devices if self._hip_id(at) == number]
+            cards = cards or [at for at in devices if self.serial(at) == number]
         else:
-            found = []
-        return [at for at in visible if at in found] or found
+            cards = []
+        return [at for at in visible if at in cards] or cards

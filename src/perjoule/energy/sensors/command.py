@@ -29,11 +29,11 @@ def watts_in(output: str, argv: Sequence[str] = ()) -> float:
     """Reads the power from ipmitool's or FreeIPMI's report, or from a number alone."""
     if _METER_OFF.search(output):
         raise ValueError("the BMC says that its power reading is off")
-    found = _LABELLED.findall(output) or re.findall(rf"\A\s*{_QUANTITY}\s*\Z", output, re.I)
-    if len(found) != 1:
+    matches = _LABELLED.findall(output) or re.findall(rf"\A\s*{_QUANTITY}\s*\Z", output, re.I)
+    if len(matches) != 1:
         printed = hide_arguments(output.strip(), argv)[:80]
         raise ValueError(f"the command printed {printed!r}, which is not one number of watts")
-    number, unit = found[0]
+    number, unit = matches[0]
     return float(number.replace(",", ".")) * _UNITS.get(unit.lower(), 1.0)
 
 

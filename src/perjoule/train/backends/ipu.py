@@ -81,10 +81,10 @@ class IpuBackend:
         if not popdist.isPopdistEnvSet():
             raise RunFailure(f"{instances} instances need poprun, which did not start this process. Use it.")
         popdist.init()
-        found = (popdist.getNumTotalReplicas(), popdist.getNumIpusPerReplica())
-        if found != (spec.data_parallel(instances), spec.ipus_per_replica):
+        launched = (popdist.getNumTotalReplicas(), popdist.getNumIpusPerReplica())
+        if launched != (spec.data_parallel(instances), spec.ipus_per_replica):
             raise RunFailure(
-                f"poprun gave {found[0]} replicas of {found[1]} IPUs, and the run needs "
+                f"poprun gave {launched[0]} replicas of {launched[1]} IPUs, and the run needs "
                 f"{spec.data_parallel(instances)} of {spec.ipus_per_replica}. Make their options agree."
             )
         return popdist.poptorch.Options(ipus_per_replica=spec.ipus_per_replica)

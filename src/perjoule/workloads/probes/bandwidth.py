@@ -37,8 +37,8 @@ def _rate(
     return size_bytes * len(times) / sum(times) / 1e9
 
 
-def _differing(found: Tensor, expected: Tensor) -> int:
-    return 0 if torch.equal(found, expected) else int((found != expected).sum())
+def _differing(actual: Tensor, expected: Tensor) -> int:
+    return 0 if torch.equal(actual, expected) else int((actual != expected).sum())
 
 
 def _copying(bench: Bench, copy: Callable[[], object], out: Tensor, expected: Tensor, what: str) -> Callable[[], float]:

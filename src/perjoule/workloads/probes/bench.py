@@ -33,8 +33,8 @@ class Bench(NamedTuple):
         """Fails the run if any value is wrong. `own_node`: no other node took part, so this one is at fault."""
         if not wrong:
             return
-        found = f"{self.name} got a wrong result: {wrong:,} of {total:,} values of {what}."
+        message = f"{self.name} got a wrong result: {wrong:,} of {total:,} values of {what}."
         if not own_node:
-            raise RunFailure(f"{found} Any node or link of the job may be at fault. Run the probes on pairs of them.")
+            raise RunFailure(f"{message} Any node or link of the job may be at fault. Run the probes on pairs of them.")
         self.facts["wrong_result"] = True
-        raise RunFailure(f"{found} Take the node out of service, and have it checked.")
+        raise RunFailure(f"{message} Take the node out of service, and have it checked.")

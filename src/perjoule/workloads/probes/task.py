@@ -70,16 +70,16 @@ class ProbesTask(Task):
 
     def figures(self) -> dict[str, Any]:
         steps, flops = self._steps, self._products.flops
-        found = {"window_products": sum(step.products for step in steps), MATMUL.key: soak.tflops(steps, flops)}
+        figures = {"window_products": sum(step.products for step in steps), MATMUL.key: soak.tflops(steps, flops)}
         # A soak that the time limit cut short would vouch for more than it showed.
         if soak.is_soak(self.spec.duration) and steps[-1].ended - steps[0].began > 0.9 * self.spec.duration:
-            found.update(soak.soak_figures(steps, flops))
+            figures.update(soak.soak_figures(steps, flops))
         del self._products
         spec, bench = self.spec, self._bench
         values = bandwidth.pattern(spec.buffer_mib, spec.seed, bench.device)
         all_gather([0])  # devices that share memory channels or a PCIe switch are always measured together
-        found[MEMORY.key] = bandwidth.memory(bench, values, spec.probe_seconds)
-        return {**found, HOST_TO_DEVICE.key: self._from_host(values), **self._all_reduces(values)}
+        figures[MEMORY.key] = bandwidth.memory(bench, values, spec.probe_seconds)
+        return {**figures, HOST_TO_DEVICE.key: self._from_host(values), **self._all_reduces(values)}
 
     def _from_host(self, values: Tensor) -> float | None:
         if not is_gpu(values.device):
@@ -89,15 +89,15 @@ class ProbesTask(Task):
         return bandwidth.host_to_device(self._bench, values, pinned, self.spec.probe_seconds)
 
     def _all_reduces(self, values: Tensor) -> dict[str, float | None]:
-        found: dict[str, float | None] = {WITHIN_NODE.key: None, ACROSS_NODES.key: None}
+        rates: dict[str, float | None] = {WITHIN_NODE.key: None, ACROSS_NODES.key: None}
         nodes, probe = bandwidth.ranks_by_node(self._rank.host), (self._bench, values, self.spec.probe_seconds)
         if len(nodes) < self._rank.world:
             own, _ = distributed.new_subgroups_by_enumeration(nodes) if len(nodes) > 1 else (None, None)
             if distributed.get_world_size(own) > 1:
-                found[WITHIN_NODE.key] = bandwidth.all_reduce(*probe, own, own_node=True)
+                rates[WITHIN_NODE.key] = bandwidth.all_reduce(*probe, own, own_node=True)
         if len(nodes) > 1:
-            found[ACROSS_NODES.key] = self._across_nodes(values, nodes)
-        return found
+            rates[ACROSS_NODES.key] = self._across_nodes(values, nodes)
+        return rates
 
     def _across_nodes(self, values: Tensor, nodes: list[list[int]]) -> float | None:
         """Returns what a node's links carry together, if each is as fast as this rank's.

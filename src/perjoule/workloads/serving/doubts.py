@@ -21,7 +21,7 @@ _RELAY_CPU = 0.05  # of a core in that time. An engine takes a whole one.
 
 
 def doubts(spec: ServingSpec, figures: dict[str, Any], window: dict[str, Any]) -> list[Disturbance]:
-    found = {
+    reasons = {
         "client_bound": _client_bound(figures, window),
         "cached_prompts": _cached_prompts(window),
         "prompt_length": _prompt_length(spec, window),
@@ -29,7 +29,7 @@ def doubts(spec: ServingSpec, figures: dict[str, Any], window: dict[str, Any]) -
         "idle_gpus": _idle_gpus(figures, window),
         "idle_server": _idle_server(window),
     }
-    return [Disturbance(code, POOR, text) for code, text in found.items() if text]
+    return [Disturbance(code, POOR, text) for code, text in reasons.items() if text]
 
 
 def _client_bound(figures: dict[str, Any], window: dict[str, Any]) -> str | None:

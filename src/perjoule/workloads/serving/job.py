@@ -216,13 +216,13 @@ class ServingJob:
 
 
 def _engine_program(name: str) -> str:
-    found = find_program(name)
-    if not found:
+    program = find_program(name)
+    if not program:
         raise RunFailure(
             f"{name} is not installed where this job runs. Put it on PATH, give an image that has it as "
             "singularity_file, or choose another engine."
         )
-    return found
+    return program
 
 
 def _only_these_gpus(count: int) -> dict[str, Any]:
