@@ -50,7 +50,8 @@ def test_the_probes_give_a_row_and_each_devices_figures_through_plain_jube(slurm
     (row,) = rows(run("jube", "result", "-a", "suite/jube/probes_run", env=env).stdout)
     result = read_json(work / "result.json")
     assert (row["Status"], row["Hosts"], row["Date"]) == ("ok", "n[1-2]", result["started"]), result["reason"]
-    assert [column for column in row if not row[column]] == ["Version", "PowerLimit(W)", "HostToDevice(GB/s)"]
+    blank = [column for column in row if not row[column]]
+    assert blank == ["Version", "PowerLimit(W)", "HostToDevice(GB/s)", "NodeEnergy(Wh)"]
 
     devices, figures = result["device_metrics"], result["metrics"]
     assert [(d["host"], d["rank"], d["device"]) for d in devices] == [

@@ -70,7 +70,9 @@ def test_a_workload_runs_fills_its_tables_and_is_reported_and_compared(table_of,
         request.getfixturevalue("llama_cpp")
     workload, table = find(name), []
     rate, efficiency, *_ = workload.all_metrics
-    rate_on_terminals = next((title for title, key in workload.terminal if key == rate.key), rate.title)
+    titles = {key: title for title, key in workload.terminal}
+    # The probes lead with TFLOP/s, and leave their rate of products to the table.
+    rate_on_terminals = "TFLOP/s" if name == "probes" else titles.get(rate.key, rate.title)
     for benchmark in map(find_benchmark, NAMES):
         if benchmark.workload == name and benchmark.name not in TUNERS.values():
             on_ipus = [platform.name for platform in benchmark.accelerators] == ["ipu"]
@@ -93,7 +95,8 @@ def test_a_workload_runs_fills_its_tables_and_is_reported_and_compared(table_of,
 
     in_process.perjoule("report", "runs", "--out", "page.html")
     page = Path("page.html").read_text()
-    assert rate.title in page and all(result["description"]["title"] in page for result in results)
+    assert ("TFLOP/s" if name == "probes" else rate.title) in page
+    assert all(result["description"]["title"] in page for result in results)
     in_process.perjoule("report", "runs", "--recompute", "--out", "verified.html")
 
     table_of(name, False, small(name))
