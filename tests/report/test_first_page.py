@@ -51,7 +51,7 @@ def pictures(document):
 
 
 def verdicts(document):
-    (table,) = document.sections[1].tables
+    (table,) = document.sections[2].tables
     return [(row[0], *((cell, cell.tone) for cell in row[-2:])) for row in table.rows]
 
 
@@ -105,7 +105,7 @@ def test_many_benchmarks_get_a_sentence_for_each_offer_and_a_row_each():
         make_repeats(Path("b"), (seconds, seconds + 0.2), max_len=length, hz=0.2)
     document = opened(labels=[("A", Path("a")), ("B", Path("b"))])
     assert document.lead[0].startswith("B is 9% faster than A in 2 of 3 cases")
-    (table,) = document.sections[2].tables
+    (table,) = document.sections[3].tables
     assert [row[1] for row in table.rows] == ["B: 9% faster", "B: 9% faster", "tie: A and B"]
 
 

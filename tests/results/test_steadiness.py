@@ -157,8 +157,9 @@ def test_the_report_and_its_exports_show_a_stall_and_blame_no_device():
         text = Path(name).read_text()
         assert "poor (stall)" in text and "45.0 s, or 43% of the window" in text and "a/suspended" in text
     table, record = rows(Path("s.csv").read_text()), read_json("s.json")
-    assert [list(row.values())[-8:-6] for row in table] == [["stall", "poor"], ["", "good"]]
-    assert list(table[0])[-6:-2] == ["set", "imported_from", "changed_over_time", "doubts"]
+    at = list(table[0]).index("set")
+    assert [list(row.values())[at - 2 : at] for row in table] == [["stall", "poor"], ["", "good"]]
+    assert list(table[0])[at : at + 4] == ["set", "imported_from", "changed_over_time", "doubts"]
     assert [row["doubts"] for row in table] == ["unsteady", ""]
     assert record["settings"][0]["throughput_reasons"][0]["code"] == "stall" and not record["suspects"]
     assert record["scaling"][0]["low"] is None and "baseline cannot be judged" in record["scaling"][0]["caveats"][0]

@@ -24,7 +24,7 @@ def test_the_package_is_one_archive_that_holds_its_sources_and_templates(frozen)
     code = """import inspect, importlib.resources, perjoule
 from perjoule.core.accelerators import systems
 assert "def systems" in inspect.getsource(systems) and "H100" in systems()
-assert any(path.name.endswith(".css") for path in importlib.resources.files("perjoule.report").iterdir())
+assert any(path.name.endswith(".css") for path in importlib.resources.files("perjoule.report.render").iterdir())
 print(perjoule.__file__, systems.__code__.co_filename)"""
     package, source = run(frozen / "python", "-c", code).stdout.split()
     archive = frozen / "code/src/perjoule.zip"
