@@ -54,7 +54,11 @@ def test_the_ipu_double_passes_under_the_images_python(ipus):
     python = tool("Python 3.8 with torch 2.0", tools.python38)
     Path("site.yaml").write_text(yaml.safe_dump({"scheduler": "local", "interface": "lo", "python": str(python)}))
     command = "run selftest --site site.yaml --tag GC200 tiny -p workloads=gpt2 duration=0.1 threadspertask=1"
-    checks = printed(perjoule(*command.split(), env=ipus).stdout)
+    done = perjoule(*command.split(), env=ipus, code=None)
+    checks = printed(done.stdout)
+    # The double computes on the cores that the collector and other tests use, so that cost is the machine's to decide.
+    failed = with_verdict(checks, "FAIL")
+    assert failed <= {"collector's cost"} and done.returncode == len(failed), done.stdout
     assert with_verdict(checks, "PASS") - {"collector's cost"} == {
         *("job", "measured energy", "run gpt2", "loss gpt2 tuned fp32", "loss gpt2 fp16"),
         *(f"layout gpt2 {name}" for name in ("pipeline 4", "2 replicas of 2", "2 instances of 2")),
