@@ -192,6 +192,8 @@ def test_every_job_side_module_imports_on_python_38(python38, ipus):
     names = [".".join(p.relative_to(ROOT / "src").with_suffix("").parts) for f in folders for p in f.rglob("*.py")]
     # These need a newer torch or a GPU's library, and are imported only where they are used.
     later = ("sharding", "decoder.parallel", "sensors.nvml", "sensors.amd", "sensors.amd_cards", "limit_guard")
+    later += ("sensors.amd_health", "sensors.nvml_health")
+    later += ("serving.client", "serving.window", "serving.job", "serving.load")  # no server runs on IPUs
     later += ("core.schema",)  # no job reads a file of settings
     names += ["perjoule.zeus", "perjoule.data.models"]
     code = "\n".join(f"import {name}" for name in names if not name.endswith(later))

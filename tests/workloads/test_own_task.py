@@ -87,7 +87,7 @@ def test_it_runs_and_its_result_describes_itself(written, nvml):
     figures, description = result["metrics"], result["description"]
 
     assert "loss" not in log and "\nkeys: 50000\n" in log and "\nsort_ms: " in log
-    assert (result["status"], result["spec"]["workload"], result["spec"]["precision"]) == ("ok", name, None)
+    assert (result["status"], result["spec"]["workload"]) == ("ok", name) and "precision" not in result["spec"]
     assert figures["window_keys"] == 50000 * figures["window_steps"] and figures["calls"] == figures["window_steps"] + 2
     assert figures["keys_per_second"] == approx(50000 * 1000 / figures["sort_ms"])
     assert figures["keys_per_wh"] == approx(figures["keys_per_second"] * 3600 / 300)
