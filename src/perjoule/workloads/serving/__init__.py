@@ -116,7 +116,8 @@ class Serving(Workload[ServingSpec]):
         """Requests are counted by their tokens, since those at the window's edges are only partly inside."""
         figures = measured.figures
         requests = figures["tokens_per_second"] / spec.output_tokens
-        own = {"requests_per_second": requests, "goodput_per_second": requests * figures["within_limits_percent"] / 100}
+        good_share = figures["within_limits_percent"] / 100  # first, so that rounding never puts goodput above the rate
+        own = {"requests_per_second": requests, "goodput_per_second": requests * good_share}
         if figures.get("energy_wh"):
             own["joules_per_token"] = figures["energy_wh"] * 3600 / figures["window_tokens"]
         return own
