@@ -31,6 +31,7 @@ for name, default in {
     "key": "",
     "fault": "",  # from the tenth request on: error, short, cut, die, oom, 500, stall, long-prompt. Or never-ready.
     "pid-file": "",
+    "worker-opens": "",  # a child keeps this file open, as an engine's worker does a GPU's
     "process-name": "scripted",
 }.items():
     parser.add_argument(f"--{name}", type=type(default), default=default)
@@ -138,6 +139,9 @@ async def main():
 if flags.stubborn:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     subprocess.Popen([sys.executable, "-c", "import time; time.sleep(900)", flags.log], start_new_session=True)
+if flags.worker_opens:
+    with open(flags.worker_opens) as device:
+        worker = subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[device.fileno()])  # it ends with the pipe
 with open("/proc/self/comm", "w") as stream:
     stream.write(flags.process_name)
 if flags.pid_file:

@@ -178,6 +178,18 @@ def test_behind_a_tunnel_the_energy_is_blank_and_the_system_unknown(nvml):
     assert not {"energy_wh", "joules_per_token", "tokens_per_wh", "power_per_device_w"} & set(result["metrics"])
 
 
+@pytest.mark.parametrize(("device", "is_gpu"), [("nvidia3", True), ("kfd", True), ("urandom", False)])
+def test_a_job_for_cpus_gives_no_energy_for_a_server_on_this_nodes_gpu(device, is_gpu):
+    Path("dev").mkdir()
+    Path("dev", device).touch()
+    with running_server(works=True, worker_opens=f"dev/{device}") as url:
+        result = serve(url=url, device="cpu", concurrency=1)
+    assert ("joules_per_token" in result["metrics"], result["labels"]["system"]) == (
+        (False, "unknown") if is_gpu else (True, "CPU")
+    )
+    assert any("give the GPU's tag" in note for note in result["notes"]) == is_gpu
+
+
 @pytest.mark.parametrize(("script", "is_relay"), [({"ttft": 0.3}, True), ({"works": True}, False)], ids=str)
 def test_on_a_cpu_a_relay_of_any_name_is_not_taken_for_the_server(script, is_relay):
     with running_server(**script) as url:

@@ -124,16 +124,22 @@ class ServingJob:
 
     def _measure_running_server(self, url: str) -> None:
         """A GPU tells whether it works, and for whom. A CPU's sensor does not, so there the process must be found."""
-        spec, record, listener = self._spec, self._recorder.record, listener_of(url)
-        if listener.is_here and (listener.pid or spec.platform.accelerator):
+        listener, on_cpu = listener_of(url), not self._spec.platform.accelerator
+        if not listener.is_here or (on_cpu and not listener.pid):
+            self._leave_unmeasured("the server is not known to run on this node")
+        elif on_cpu and listener.holds_a_gpu():
+            self._leave_unmeasured("the server has a GPU open, and this job is for CPUs (give the GPU's tag)")
+        else:
             self._measure(self._take_gpus(), listener.pid)
-            self._on_cpu = None if spec.platform.accelerator else listener
-            return
+            self._on_cpu = listener if on_cpu else None
+
+    def _leave_unmeasured(self, why: str) -> None:
+        spec, record = self._spec, self._recorder.record
         if spec.power_limit:
-            raise RunFailure("the server is not known to run on this node, so its power cannot be limited.")
+            raise RunFailure(f"{why}, so its power cannot be limited.")
         self._recorder.spec = replace(spec, system=_ELSEWHERE, device_count=None)
         record.update(device={"name": _ELSEWHERE}, accelerators=[])
-        record["notes"].append("the server is not known to run on this node, so its devices and energy are unknown")
+        record["notes"].append(f"{why}, so its devices and energy are unknown")
 
     def _start_server(self, gpus: int) -> str:
         """Returns its URL."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import socket
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from perjoule.energy.sensors.estimate import cpu_seconds
 _LISTENING = "0A"  # in /proc/net/tcp
 # These listen here for a server that may be anywhere.
 _FORWARDERS = ("ssh", "sshd", "sshd-session", "socat", "kubectl", "oc", "nginx", "haproxy", "envoy", "caddy", "traefik")
+_GPU_DEVICE = re.compile(r"/dev/(nvidia\d+|kfd)$")
 
 
 class Listener(NamedTuple):
@@ -24,6 +26,14 @@ class Listener(NamedTuple):
     def cpu_s(self) -> float:
         """Returns the CPU time that its process and all below it have used so far."""
         return sum(map(cpu_seconds, family(self.pid))) if self.pid else 0.0
+
+    def holds_a_gpu(self) -> bool:
+        """Its open files tell, since a job that asked for no GPU may not be able to ask their driver."""
+        assert self.pid
+        names = set()
+        for pid in family(self.pid):
+            names |= _open_files(pid)
+        return any(_GPU_DEVICE.search(name) for name in names)
 
 
 def listener_of(url: str) -> Listener:
@@ -61,9 +71,16 @@ def _listening_sockets(port: int) -> set[str]:
 def _holder(sockets: set[str]) -> int | None:
     """Workers inherit their parent's socket, and the parent usually has the lowest id."""
     for pid in sorted(int(entry) for entry in os.listdir("/proc") if entry.isdigit()):
-        with contextlib.suppress(OSError):
-            for descriptor in os.listdir(f"/proc/{pid}/fd"):
-                with contextlib.suppress(OSError):  # it has been closed since
-                    if os.readlink(f"/proc/{pid}/fd/{descriptor}") in sockets:
-                        return pid
+        if sockets & _open_files(pid):
+            return pid
     return None
+
+
+def _open_files(pid: int) -> set[str]:
+    """Returns none for another user's process, or one that has ended."""
+    names = set()
+    with contextlib.suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):  # it has been closed since
+                names.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+    return names
