@@ -39,6 +39,17 @@ FORMATS = {
 }
 
 
+def check_replaceable(path: Path, beginning: bytes, kind: str) -> None:
+    """Refuses an output's path unless it is free, empty, or has an earlier output, which is known by its beginning."""
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise InputError(f"{path} is a folder, or no plain file. Give a file's name.")
+    with path.open("rb") as stream:
+        if stream.read(len(beginning)) not in (beginning, b""):
+            raise InputError(f"{path} exists and is not {kind}. Choose another name, or remove it.")
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` only if the block succeeds."""

@@ -10,8 +10,9 @@ from xml.etree import ElementTree
 
 from perjoule.analysis.description import printable
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
-from perjoule.core.errors import InputError
-from perjoule.core.files import write_text
+from perjoule.core.files import check_replaceable, write_text
+
+_DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
 
 
 class TestCase(NamedTuple):
@@ -23,15 +24,8 @@ class TestCase(NamedTuple):
 
 
 def check_junit_path(path: Path, command: str) -> None:
-    if path.is_dir():
-        raise InputError(f"--junit {path} is a folder. Give a file name, such as junit.xml.")
-    if path.exists():
-        start = b"?"
-        if path.is_file():
-            with path.open("rb") as stream:
-                start = stream.read(200)
-        if start and f'<testsuites name="perjoule {command}"'.encode() not in start:
-            raise InputError(f"{path} exists and is not from an earlier {command}. Choose another name, or remove it.")
+    beginning = f'{_DECLARATION}<testsuites name="perjoule {command}"'
+    check_replaceable(path, beginning.encode(), f"from an earlier {command}")
 
 
 def write_junit(path: Path, command: str, title: str, cases: Sequence[TestCase], remarks: Sequence[str]) -> None:
@@ -52,4 +46,4 @@ def write_junit(path: Path, command: str, title: str, cases: Sequence[TestCase],
     ElementTree.SubElement(suite, "system-out").text = "\n".join(remarks)
     ElementTree.indent(root)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_text(path, f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n')
+    write_text(path, f"{_DECLARATION}{ElementTree.tostring(root, encoding='unicode')}\n")

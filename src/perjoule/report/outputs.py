@@ -7,7 +7,7 @@ from pathlib import Path
 
 from perjoule.analysis.package import is_package
 from perjoule.core.errors import InputError
-from perjoule.core.files import replacing
+from perjoule.core.files import check_replaceable, replacing
 
 MARK = "perjoule report"  # names the writer of a page or a chart
 _DOCUMENTS = (".html", ".csv", ".json", ".md", ".prom")
@@ -38,14 +38,7 @@ def check_documents(paths: Sequence[Path], inputs: Iterable[Path] = ()) -> None:
 def _check_free(path: Path) -> None:
     if path.name in ("result.json", "study.json"):
         raise InputError(f"{path} would be taken for a run's own file. Choose another name, such as summary.json.")
-    if not path.exists():
-        return
-    if not path.is_file():
-        raise InputError(f"{path} is a folder, or no plain file. Give a file name, such as report.html.")
-    wanted = _START_OF_A_SUMMARY.get(path.resolve().suffix.lower(), b"")
-    with path.open("rb") as stream:
-        if stream.read(len(wanted)) not in (wanted, b""):
-            raise InputError(f"{path} exists and is not from an earlier report. Choose another name, or remove it.")
+    check_replaceable(path, _START_OF_A_SUMMARY.get(path.resolve().suffix.lower(), b""), "from an earlier report")
 
 
 def write_all(files: dict[Path, bytes]) -> None:

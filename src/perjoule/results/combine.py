@@ -10,7 +10,7 @@ from typing import Any, Sequence
 
 from perjoule.core.accelerators import peak_tflops
 from perjoule.core.errors import InputError
-from perjoule.core.files import read_record, write_record, write_text
+from perjoule.core.files import check_replaceable, read_record, write_record, write_text
 from perjoule.core.metrics import NODE_ENERGY
 from perjoule.core.run_folder import FAILED, OK, RunFolder
 from perjoule.core.secrets import masked, secrets_in, without_secrets
@@ -188,12 +188,7 @@ def _window_notes(lead: dict[str, Any]) -> list[str]:
 
 def _refuse_overwrite(output: Path) -> None:
     """Refuses to replace anything but an earlier combined table, which can be made again."""
-    if output.is_dir():
-        raise InputError(f"--output {output} is a folder. Give a file name, such as combined_energy.csv.")
-    if output.exists() and output.stat().st_size:
-        with output.open("rb") as stream:
-            if not stream.readline(64).startswith(b",nodename,rank"):
-                raise InputError(f"{output} exists and is not a combined energy table. Choose another --output.")
+    check_replaceable(output, b",nodename,rank", "a combined energy table")
 
 
 def _write(result: dict[str, Any], loaded: Loaded, total: Total, output: Path) -> dict[str, Any]:
