@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--unit", metavar="U", help="of that work, such as tokens")
     parser.add_argument("--out", type=Path, metavar="DIR", help="with --work: the run folder, for report and compare")
     parser.add_argument("--name", help="with --work: only runs of one name are compared; default: the program's")
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the program to measure")
 
 
 def _suffix(arguments: argparse.Namespace, rank: Rank) -> str:
