@@ -452,6 +452,54 @@ def test_a_plan_does_not_count_on_what_the_machine_no_longer_does():
     assert choice(RUNS, "--deadline-days", 1.1 * 1e9 / RATE / 86400)[:2] == ("failed", {"beyond_limits"})
 
 
+def under(watts, records):
+    for record in records:
+        record["energy"]["sensors"][0]["enforced_limit_w"] = watts
+    return records
+
+
+DEADLINE = ("--deadline-days", 1.1 * 1e9 / RATE / 86400)
+ASKED_FOR_400 = {"made": {"power_limit": 400.0}}
+
+
+def test_a_power_limit_that_every_night_now_asks_for_is_the_machines_state():
+    store(RUNS, *nights([1] * 4), *nights([0.8] * 3, 4, **ASKED_FOR_400))
+    assert choice(RUNS, *DEADLINE)[:2] == ("failed", {"beyond_limits"})
+    assert gate("compare", store(A, *repeats(night=-1)), RUNS) == ("failed", {"below_bar"})
+
+
+@pytest.mark.parametrize("capped_nights", [[4, 5], [3, 4, 5, 6]], ids=["an experiment", "side by side"])
+def test_a_power_limit_that_was_only_tried_is_one_more_option(capped_nights):
+    store(RUNS, *nights([1] * 4))
+    for night in capped_nights:
+        store(RUNS, *repeats(0.8, night, **ASKED_FOR_400))
+    assert choice(RUNS, *DEADLINE)[0] == "passed"
+    assert len(answer("plan", RUNS, "--tokens", 1e9)["options"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("hosts", "nightly_host", "capped_nights", "verdict"),
+    [
+        ("n1", "n1", 1, "undecided"),
+        ("n1,n2,n3", "n1", 3, "undecided"),
+        ("n1,n2,n3", "n1", 1, "passed"),
+        ("n1", "n2", 3, "passed"),
+    ],
+)
+def test_a_cap_outdates_the_settings_that_have_not_run_since(hosts, nightly_host, capped_nights, verdict):
+    store(RUNS, *under(700.0, repeats(hosts=hosts, made={"batch_size": 8})))
+    store(RUNS, *under(700.0, nights([0.85] * 3, 1, hosts=nightly_host)))
+    store(RUNS, *under(400.0, nights([0.7] * capped_nights, 4, hosts=nightly_host)))
+    wanted = {"other_limit"} if verdict == "undecided" else set()
+    assert choice("--label", "all", RUNS, *DEADLINE)[:2] == (verdict, wanted)
+
+
+@pytest.mark.parametrize(("speeds", "code"), [([1], "needs_repeats"), ([1.2, 2.4], "too_noisy")])
+def test_a_plan_passes_only_with_an_interval(speeds, code):
+    store(RUNS, *(result(speed=speed) for speed in speeds))
+    assert choice(RUNS, *DEADLINE)[:2] == ("undecided", {code})
+
+
 def test_one_capped_node_does_not_replace_another():
     capped = repeats(0.8, 3, hosts="n2")
     for record in capped:

@@ -73,7 +73,8 @@ def test_an_estimate_or_a_doubted_load_leaves_the_choice_undecided():
 
 
 def test_a_rate_that_the_server_cannot_sustain_holds_nothing_up():
-    made("runs", None, 700, 12, request_rate=3.0)
+    for rate in (700, 701):
+        made("runs", None, rate, 12, request_rate=3.0)
     made("runs", None, 4000, 120, request_rate=30.0, ttft_s=(5, 30))
     assert answer() == ("request_rate 3", [])
     in_process.perjoule("plan", "runs", "--tokens", "1", "--deadline-days", "1")
@@ -130,7 +131,7 @@ def test_an_offer_beyond_the_latency_limits_is_not_ranked_for_its_speed():
 
 
 def test_plan_chooses_no_load_beyond_the_limits():
-    sweep_of("runs")
+    sweep_of("runs", (1, 1.001))
     flags = ("--tokens", "1e9", "--deadline-days", "1000", "--json")
     (choice,) = json.loads(in_process.perjoule("plan", "runs", *flags).stdout)["choices"]
     assert "concurrency 64" in json.dumps(choice) and "concurrency 512" not in json.dumps(choice)

@@ -98,7 +98,8 @@ def test_the_price_of_nodes_decides_where_it_is_given_and_an_estimate_never_does
 
 
 def test_the_choice_says_where_the_work_differs():
-    make_run(Path("runs/lighter"), 30, 100.0, dropout=0.1)
+    for seconds in (30, 30.1):
+        make_run(Path(f"runs/lighter/{seconds}"), seconds, 100.0, dropout=0.1)
     make_run(Path("runs/steady"))
     asked = ("runs", "--tokens", 1e9, "--budget-kwh", 2000, "--pue", 1.5, "--scope", "accelerators")
     finding = planned(*asked)["choices"][0]["finding"]

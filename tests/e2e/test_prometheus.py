@@ -68,7 +68,9 @@ def test_a_two_node_job_gets_its_nodes_energy_and_plan_bills_on_it(slurm, server
     )
 
     flags = ("--work", 2000, "--price", 0.25, "--budget-kwh", 1000, "--recompute", "--json")
-    (option,) = json.loads(in_process.perjoule("plan", "runs", *flags).stdout)["options"]
+    record = json.loads(in_process.perjoule("plan", "runs", *flags, code=2).stdout)
+    (option,), (choice,) = record["options"], record["choices"]
+    assert [finding["code"] for finding in choice["findings"]] == ["needs_repeats"]  # and not `lower_bound`
     kwh = 2000 / result["metrics"]["window_jobs"] * true_wh(result) / 1000
     assert option["cost"]["value"] == approx(0.25 * kwh, rel=0.01)
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from perjoule.analysis.power_caps import PowerCaps
 from perjoule.analysis.rehearsals import Rehearsals
 from perjoule.analysis.repeats import RunGroup, labelled
 from perjoule.analysis.roles import UNASKED, Role, group_by
 from perjoule.analysis.run import StoredRun
-from perjoule.analysis.sessions import HALF_DAY, date_of, sessions
-from perjoule.analysis.timeline import LEAST_CHANGE, STEP, Change, Timeline
+from perjoule.analysis.sessions import HALF_DAY, date_of, is_lasting, sessions
+from perjoule.analysis.timeline import LEAST_CHANGE, STEP, Change, Timeline, apart_if_concurrent
 from perjoule.analysis.trust import trust
 from perjoule.core.metrics import Metric
 from perjoule.core.run_folder import OK
@@ -21,13 +22,16 @@ _MOST_CHANGES = 8
 def current_settings(runs: Iterable[StoredRun]) -> list[RunGroup]:
     """Groups the finished runs into settings, none of whose means spans a step or a drift."""
     finished = [run for run in runs if run.status == OK]
-    settings, rehearsals = [], Rehearsals(finished)
+    settings, rehearsals, caps = [], Rehearsals(finished), PowerCaps(finished)
+    switched = set(map(id, _before_a_lasting_switch(finished)))
     for peers in group_by(finished, UNASKED | Role.UPGRADE):
         variants = group_by(peers)
         for variant in variants:
             setting = _latest_stretch(variant)
-            setting.replaced = len(variants) > 1 and _is_replaced(variant, peers)
+            setting.replaced = id(variant[0]) in switched or (len(variants) > 1 and _is_replaced(variant, peers))
             setting.standing = rehearsals.trust(variant[0])
+            if setting.standing.judged:
+                setting.standing = caps.trust(variant)
             settings.append(setting)
     return labelled(settings)
 
@@ -82,6 +86,21 @@ def _settled_from(change: Change) -> int:
     if change.kind == STEP:
         return change.end
     return change.end - int((change.end - change.start) * LEAST_CHANGE / abs(change.size))
+
+
+def _before_a_lasting_switch(runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """Returns the runs whose history has gone on for good with another value of a switch, such as `power_limit`."""
+    earlier: list[StoredRun] = []
+    for alike in group_by(runs, UNASKED | Role.SWITCH):
+        variants = group_by(alike, UNASKED)
+        if len(variants) == 1 or not all(run.date for run in alike) or len(apart_if_concurrent(alike)) > 1:
+            continue
+        *others, latest = sorted(variants, key=lambda variant: max(map(date_of, variant)))
+        for variant in others:
+            since = max(map(date_of, variant))
+            if is_lasting(run for run in latest if date_of(run) > since) and _is_replaced(variant, latest):
+                earlier += variant
+    return earlier
 
 
 def _is_replaced(variant: Sequence[StoredRun], peers: Sequence[StoredRun]) -> bool:

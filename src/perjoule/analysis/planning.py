@@ -305,7 +305,8 @@ def _choice(work: Work, measured: Sequence[Option], request: Request, allow: Col
     names = ("cost_to_own", "kwh") if ranked[0].metering else ("purchase", "device_hours")
     by = next(name for name in names if name in known)
     leader = min(ranked, key=lambda option: option.figures[by].value)
-    findings = [*_against_limits(leader, request), *_rivals(leader, by, ranked, possible)]
+    findings = list(dict.fromkeys(_against_limits(leader, request)))
+    findings += _rivals(leader, by, ranked, possible)
     findings += near_limits(leader.basis[0], leader.label)
     findings += _unlike_offers(leader, ranked, allow)
     altered = altered_code(chain.from_iterable(option.basis[0].runs for option in ranked), allow)
@@ -329,7 +330,10 @@ def _against_limits(option: Option, request: Request) -> Iterator[Finding]:
         elif figure and figure.value > limit:
             reason = "only the whole node was measured, and that is beyond the budget. Measure the accelerators"
             yield Finding("other_scope", UNDECIDED, reason, option.label)
-        elif figure and figure.highest > limit:
+        elif len(option.basis[0].runs) == 1:
+            reason = "one run says nothing of the noise. Run it with -p repeats=3"
+            yield Finding("needs_repeats", UNDECIDED, reason, option.label)
+        elif figure and (figure.high is None or figure.high > limit):  # no interval: the runs are too far apart
             reason = f"within its noise it may reach past the limit of {limit:,.15g}. Add repeats"
             yield Finding("too_noisy", UNDECIDED, reason, option.label, value=figure.highest)
 

@@ -251,7 +251,7 @@ class RunGroup:
 
     def _trust(self, metric: Metric) -> Trust:
         if self.replaced:
-            return Trust("replaced", "the machine has since run the same with other code or in other circumstances")
+            return Trust("replaced", "the machine has since run the same with other code, limits or circumstances")
         if not self.standing.judged:
             return self.standing
         of_runs = [trust(run, metric) for run in self.runs]

@@ -10,6 +10,7 @@ from perjoule.analysis.run import StoredRun
 
 SITTING = timedelta(hours=3)  # from the first run to the last
 HALF_DAY = timedelta(hours=12)  # a longer pause parts even the runs of one `perjoule run`
+_LASTING_DATES = 3  # one or two may be an experiment
 
 
 def date_of(run: StoredRun) -> datetime:
@@ -28,6 +29,15 @@ def sessions(runs: Iterable[StoredRun]) -> list[list[StoredRun]]:
             groups.append(newest[run.origin])
         newest[run.origin].append(run)
     return sorted(groups, key=lambda session: date_of(session[-1]))
+
+
+def is_lasting(runs: Iterable[StoredRun]) -> bool:
+    """Whether the runs were made on so many separate days that they show how the machine now runs."""
+    days: list[datetime] = []
+    for date in sorted(date_of(session[0]) for session in sessions(runs)):
+        if not days or date > days[-1] + HALF_DAY:
+            days.append(date)
+    return len(days) >= _LASTING_DATES
 
 
 def _end_of(session: list[StoredRun]) -> datetime:

@@ -313,7 +313,7 @@ def _facts(session: Sequence[StoredRun]) -> dict[str, str]:
     return {**{name: " and ".join(sorted(values)) for name, values in values_of.items()}, HOSTS: hosts}
 
 
-def _apart_if_concurrent(runs: list[StoredRun]) -> list[list[StoredRun]]:
+def apart_if_concurrent(runs: list[StoredRun]) -> list[list[StoredRun]]:
     """Splits the variants that ran side by side. Those that follow one another are one history, also if undone."""
     variants = group_by(runs, UNASKED)
     if len(variants) == 1:
@@ -345,7 +345,7 @@ def timelines(runs: Iterable[StoredRun]) -> list[Timeline]:
     dated = [run for run in runs if run.status == OK and run.date]
     unnamed = []
     for alike in group_by(dated, UNASKED | Role.SWITCH):
-        for variant in _apart_if_concurrent(alike):
+        for variant in apart_if_concurrent(alike):
             by_session = _sessions_of_one_code(variant)
             unnamed.append(Timeline(RunGroup([by_session[-1][-1]]), by_session))
     by_work = defaultdict(list)

@@ -158,9 +158,7 @@ def as_sections(plan: Plan) -> list[Section]:
 
 
 def _assumptions(plan: Plan) -> list[str]:
-    lines = [
-        "Brackets hold 95% intervals, which need repeats. Set-up, checkpoints, failures and the queue come on top."
-    ]
+    lines = [_WHAT_COMES_ON_TOP]
     if plan.tariff.given:
         lines.append(plan.tariff.assumptions)
     if plan.tariff.ownership:
