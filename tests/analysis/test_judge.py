@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from support.commands import ROOT
 from support.in_process import perjoule, refusal
-from support.made_fleet import FIRST_NIGHT, RATE, nights, one_sided, result, store, store_as_jube
+from support.made_fleet import FIRST_NIGHT, RATE, checks, nights, one_sided, result, store, store_as_jube
 
 EXIT_CODES = {"passed": 0, "failed": 1, "undecided": 2}
 A, B, RUNS = Path("a"), Path("b"), Path("runs")
@@ -653,6 +653,12 @@ def test_a_narrow_miss_is_undecided_until_it_is_repeated(again, expected):
     assert check(RUNS, WITHIN) == ("undecided", {"narrow_miss"}) and checked(RUNS, WITHIN)["undecided_nodes"] == "n40"
     assert check(RUNS, "{metric: tokens_per_second, at_least: 97000}") == ("failed", {"beyond_bound"})
     assert check(store(RUNS, result("n40", again, night=1)), WITHIN) == expected
+
+
+@pytest.mark.parametrize("nodes", [20, 50])
+def test_about_one_sound_fleet_in_a_hundred_fails_within_however_small_it_is(nodes):
+    outcomes = checks(600, nodes, slow=1)
+    assert outcomes["a sound node fails"] <= 9
 
 
 def test_a_wide_miss_fails_at_once():

@@ -6,17 +6,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from support.made_fleet import result, store, trials
-
-from perjoule.analysis.acceptance import accept
-from perjoule.analysis.contract import Contract, Rule
-from perjoule.analysis.loading import Catalog
-from perjoule.analysis.run import run_from
+from support.made_fleet import checks, result, store, trials
 
 CONTRACT = """
 checks:
@@ -69,27 +63,9 @@ def print_shares(name, outcomes):
     print(f"  {name:45}failed{failed:7.1%}, undecided{undecided:7.1%}, change found{found:7.1%}", flush=True)
 
 
-def check_rates(repeats, count):
-    """Of one node that is 5% slow among 512 with 1% noise, under `within: 3%`."""
-    template, rng, outcomes = run_from(result(), Path()), random.Random(1), Counter()
-    contract = Contract(Path(), (), [Rule("", "tokens_per_second", within=0.03)])
-    for _ in range(count):
-        runs = [
-            template._replace(
-                hosts=(f"n{node}",), metrics={"tokens_per_second": rng.gauss(1, 0.01) * (1 if node else 0.95)}
-            )
-            for node in range(512)
-            for _ in range(repeats)
-        ]
-        found = accept(contract, Catalog(runs))
-        outcomes["it fails"] += "n0" in found.failing_nodes
-        outcomes["it is undecided"] += "n0" in found.undecided_nodes
-        outcomes["a sound node fails"] += bool(found.failing_nodes - {"n0"})
-    print(
-        f"  {repeats} run(s) a node, {count:,} trials:",
-        ", ".join(f"{name} {n / count:.1%}" for name, n in outcomes.items()),
-        flush=True,
-    )
+def check_rates(nodes, repeats, count):
+    shares = ", ".join(f"{name} {n / count:.1%}" for name, n in checks(count, nodes, repeats).items())
+    print(f"  {nodes} nodes, {repeats} run(s) a node, {count:,} trials: {shares}", flush=True)
 
 
 def growth():
@@ -118,9 +94,10 @@ def rates():
     )
     for name, (speeds, repeats) in ONE_SIDED.items():
         print_shares(name, trials(TRIALS, speeds, slow_runs=True, repeats=repeats))
-    print("check with `within: 3%` in seeded trials: one node 5% slow among 512, with 1% noise")
-    check_rates(1, TRIALS)
-    check_rates(3, 200)
+    print("check with `within: 3%` in seeded trials: one node 5% slow, with 1% noise")
+    for nodes in (20, 100, 512):
+        check_rates(nodes, 1, TRIALS)
+        check_rates(nodes, 3, 200)
 
 
 if __name__ == "__main__":

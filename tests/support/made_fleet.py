@@ -9,6 +9,8 @@ from collections import Counter
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
+from perjoule.analysis.acceptance import accept
+from perjoule.analysis.contract import Contract, Rule
 from perjoule.analysis.history import history
 from perjoule.analysis.loading import Catalog
 from perjoule.analysis.run import run_from
@@ -92,4 +94,23 @@ def trials(count, speeds, between_nights=0.0, slow_runs=False, repeats=3):
         found = history(Catalog(runs), bar=0.95, as_of=date)
         (tracks,) = found.tracks.values()
         outcomes[found.gate.verdict, frozenset(change.kind for track in tracks for change in track.changes)] += 1
+    return outcomes
+
+
+def checks(count, nodes, repeats=1, slow=0.95):
+    """What `within: 3%` says of fleets with 1% noise, whose first node has the speed `slow`."""
+    template, rng, outcomes = run_from(result(), Path()), random.Random(1), Counter()
+    contract = Contract(Path(), (), [Rule("", "tokens_per_second", within=0.03)])
+    for _ in range(count):
+        runs = [
+            template._replace(
+                hosts=(f"n{node}",), metrics={"tokens_per_second": rng.gauss(1, 0.01) * (1 if node else slow)}
+            )
+            for node in range(nodes)
+            for _ in range(repeats)
+        ]
+        found = accept(contract, Catalog(runs))
+        outcomes["it fails"] += "n0" in found.failing_nodes
+        outcomes["it is undecided"] += "n0" in found.undecided_nodes
+        outcomes["a sound node fails"] += bool(found.failing_nodes - {"n0"})
     return outcomes

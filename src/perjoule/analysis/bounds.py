@@ -6,6 +6,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from perjoule.analysis.contract import Rule, is_of
@@ -17,7 +18,7 @@ from perjoule.analysis.roles import UNASKED, group_by
 from perjoule.analysis.run import SMALLEST, StoredRun
 from perjoule.core.hostlist import compress
 from perjoule.core.metrics import HIGHER, LOWER, Metric
-from perjoule.core.statistics import deviations_among, robust_deviation
+from perjoule.core.statistics import robust_deviation, robust_deviations_among
 
 LEAST_FOR_MEDIAN = 3
 _LEAST_FOR_CHANCE = 5  # figures, from which their scatter says how far one may stray
@@ -138,7 +139,7 @@ class _PeerBounds:
         every = [reading.value or 0 for reading in self.sound]
         self.usual = list(medians(peers).values())
         self.bounds: list[Bound] = []
-        self.noise = self._reach = 0.0
+        self.noise, self._within = 0.0, rule.within or 0
         if not every:
             return
         # The repeats of one node are each other's peers.
@@ -149,8 +150,14 @@ class _PeerBounds:
         self.better_side = {HIGHER: -1, LOWER: 1, None: 0}[better]  # the sign of the bound on that side
         if len(every) >= _LEAST_FOR_CHANCE:
             self.noise = robust_deviation(every)
-            by_chance = deviations_among(2 * len(every), _CHANCE_RISK) * self.noise
-            self._reach = min(by_chance, 2 * (rule.within or 0) * abs(self._median))
+
+    @cached_property
+    def _reach(self) -> float:
+        """How far from the median chance takes a figure."""
+        if not self.noise:
+            return 0.0
+        by_chance = robust_deviations_among(len(self.sound), _CHANCE_RISK) * self.noise
+        return min(by_chance, 2 * self._within * abs(self._median))
 
     def broken(self, value: float) -> list[Bound]:
         return [bound for bound in self.bounds if bound.margin(value) < 0]

@@ -12,6 +12,7 @@ from typing import NamedTuple, Sequence
 
 RISK = 0.05
 _SIGMA_PER_MAD = 1.4826
+_MAD_EFFICIENCY = 0.37  # a robust deviation of 100 values is as certain as the standard deviation of 37
 _WIDEST = 0.95  # of a positive mean. A larger margin would reach zero, or read as if it did.
 TYPICAL = 0.07  # how far a sound run may lie from its best repeats. A disturbed one loses 12% or more.
 
@@ -88,6 +89,14 @@ def typical(values: Sequence[float], lower_is_better: bool = False) -> list[floa
 def deviations_among(count: int, risk: float) -> float:
     """Returns how many standard deviations the lowest of so many normal values exceeds only with that risk."""
     return NormalDist().inv_cdf(1 - risk / count)
+
+
+def robust_deviations_among(count: int, risk: float) -> float:
+    """Returns how many of their own robust deviations any of so many normal values strays only with that risk.
+
+    Among few values that deviation is often far too small, hence Student's distribution.
+    """
+    return t_quantile(_MAD_EFFICIENCY * count, 1 - risk / count / 2)
 
 
 def ratio(above: Sequence[float], below: Sequence[float], among: int = 1, risk: float = RISK) -> Estimate:
