@@ -6,6 +6,7 @@ import math
 import re
 import sys
 import threading
+import time
 import urllib.parse
 from pathlib import Path
 from unittest import mock
@@ -26,6 +27,7 @@ from perjoule.core.run_folder import RunFolder
 from perjoule.energy import prometheus
 from perjoule.energy.scraped import scraped_figure
 from perjoule.results.node_power import allow_token_for, fetch_node_power
+from perjoule.suite import doctor
 from perjoule.suite.sites import load_site
 
 EPOCH = 1.7e9  # of a made run, whose window begins 12 s later
@@ -163,6 +165,51 @@ def test_a_coarse_meter_under_a_steady_load_is_told_from_a_stuck_one(watts, is_s
     assert (figure.complete and all(reason.grade != "poor" for reason in figure.reasons)) == is_sound
     if is_sound:
         assert figure.joules == approx(2400 * 300, rel=0.002)
+
+
+def test_a_constant_meter_is_given_the_time_to_fall_after_the_job(monkeypatch):
+    clock = [EPOCH + 73]  # the job has just ended, and the meter lags by 20 s
+    constant = changed(load_of(2000, every=5), lambda t, _: "2000" if 5 < t < 92 else "600")
+
+    def so_far(*_):
+        times, watts = zip(*((at, float(text)) for at, text in constant["values"] if at <= clock[0]), strict=True)
+        return [prometheus.RawSeries({}, list(times), list(watts))]
+
+    def sleep(seconds):
+        clock[0] += seconds
+
+    monkeypatch.setattr(prometheus, "raw_series", so_far)
+    monkeypatch.setattr("perjoule.results.node_power.time", mock.Mock(time=lambda: clock[0], sleep=sleep))
+    result = combined(job("http://127.0.0.1:1", ranks=1))
+    assert result["metrics"]["node_energy_wh"] == approx(2000 / 60) and result["energy"]["node"]["quality"] == "fair"
+    assert clock[0] < EPOCH + 100
+
+    clock[0], constant = EPOCH + 73, changed(constant, lambda *_: "2000")  # whatever the load does
+    assert "stuck" in combined(job("http://127.0.0.1:1", "stuck", ranks=1))["energy"]["node"]["reasons"][0]
+    assert clock[0] <= EPOCH + 73 + 75
+
+
+@pytest.mark.parametrize(
+    ("watts", "age_s", "said"),
+    [
+        (812, 0, r"ok  Prometheus +n7 draws 812 W, with a sample every 30 s\s+A window of under 150 s"),
+        (812_000, 0, "--  Prometheus .* which no node can"),
+        (812, 200, r"--  Prometheus +n7's last sample is 2\d\d s old"),
+        (None, 0, "--  Prometheus +n7: Prometheus has no samples of this host"),
+    ],
+)
+def test_doctor_asks_the_sites_server_for_one_node(watts, age_s, said, monkeypatch):
+    monkeypatch.setenv("SLURMD_NODENAME", "n7")
+    monkeypatch.setenv(prometheus.TOKEN, TOKEN)
+    monkeypatch.setattr(doctor, "_devices", list)  # torch takes seconds to load
+    monkeypatch.setattr(doctor, "_sensors", lambda _: [])
+    values, requests = [[time.time() - age_s - 30 * back, str(watts)] for back in range(3)], []
+    with server({"n7": [{"metric": {}, "values": values}] if watts else []}, requests) as url:
+        Path("site.yaml").write_text(json.dumps({"prometheus_url": url, "node_power_query": QUERY}))
+        shown = in_process.perjoule("doctor", "--site", "site.yaml").stdout
+    assert re.search(said, shown) and TOKEN not in shown
+    assert [headers["Authorization"] for headers in requests] == [f"Bearer {TOKEN}"]
+    assert "Prometheus" not in in_process.perjoule("doctor", "--site", "local").stdout
 
 
 def test_no_part_of_a_long_token_is_quoted_from_a_refusal():

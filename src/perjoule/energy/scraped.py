@@ -13,7 +13,7 @@ from perjoule.energy.plausible import power_range
 from perjoule.energy.quality import FAIR, POOR, STUCK, Figure, Reason
 
 CHANNEL = Channel("prometheus:node", "node", "node", counted=False)
-_LEAST_SAMPLES = 5
+LEAST_SAMPLES = 5
 _DENSE_S = 1.1  # a meter that is read this often misses nothing that ours would catch
 _STEADY = 0.05  # of the mean, within which a steady load's readings lie
 _RENEWS_S = 65.0  # the slowest meters renew their value once a minute
@@ -44,8 +44,8 @@ def scraped_figure(
         return figure
     possible = power_range(CHANNEL)
     readings = [watts[at] for at in inside if possible.holds(watts[at])]
-    if len(readings) < _LEAST_SAMPLES:
-        return withheld(f"samples too sparse: the window has under {_LEAST_SAMPLES}, and {_interval(times, spans)}")
+    if len(readings) < LEAST_SAMPLES:
+        return withheld(f"samples too sparse: the window has under {LEAST_SAMPLES}, and {_interval(times, spans)}")
     if usual_step_s(times) > _DENSE_S and (error := _sampling_error(readings)) > _MOST_ERROR:
         return withheld(f"samples too sparse for how the power varies: the mean may be {error:.0%} off. Run for longer")
     if _is_steady([watts[at] for at in inside]) and _is_alive_at_end(times, watts, inside[-1], spans[-1][1]):
@@ -66,9 +66,22 @@ def _is_alive_at_end(times: Sequence[float], watts: Sequence[float], last: int, 
     A BMC reports in steps of up to 50 W, so under a steady load it keeps one value for minutes without being stuck.
     """
     before = watts[bisect.bisect_left(times, end - _RENEWS_S) : last]
+    has_moved = any(0 < abs(value / watts[last] - 1) <= 2 * _STEADY for value in before)
+    return has_moved or _has_fallen(times, watts, last, end)
+
+
+def _has_fallen(times: Sequence[float], watts: Sequence[float], last: int, end: float) -> bool:
     after = watts[last + 1 : bisect.bisect_right(times, end + _RENEWS_S)]
-    has_fallen = any(0 < value < (1 - _STEADY) * watts[last] for value in after)
-    return has_fallen or any(0 < abs(value / watts[last] - 1) <= 2 * _STEADY for value in before)
+    return any(0 < value < (1 - _STEADY) * watts[last] for value in after)
+
+
+def awaits_fall(times: Sequence[float], watts: Sequence[float], end: float) -> bool:
+    """Whether a meter kept one value up to a job's end, and later samples may yet show that it is not stuck."""
+    last = bisect.bisect_right(times, end) - 1
+    if last < 1 or times[-1] >= end + _RENEWS_S:
+        return False
+    first = min(bisect.bisect_left(times, end - _RENEWS_S / 2), last - 1)
+    return len(set(watts[first : last + 1])) == 1 and not _has_fallen(times, watts, last, end)
 
 
 def _interval(times: Sequence[float], spans: Sequence[tuple[float, float]]) -> str:

@@ -17,7 +17,7 @@ from perjoule.core.locations import cache_dir
 from perjoule.core.run_folder import OK, RunFolder
 from perjoule.core.secrets import mask_message
 from perjoule.energy import prometheus
-from perjoule.energy.scraped import usual_step_s
+from perjoule.energy.scraped import awaits_fall, usual_step_s
 
 _PADDING_S = 150.0  # so that a sample lies beyond each edge
 _TIMEOUT_S_PER_HOST = 0.05
@@ -63,6 +63,12 @@ def fetch_node_power(folder: RunFolder) -> None:
     write_record(folder.node_power, "node-power", {"query": source["query"], "hosts": answers})
 
 
+def recent_samples(source: dict[str, str], host: str) -> dict[str, Any]:
+    """Returns a host's samples of the last minutes, asked for as after a job, or else a `problem`."""
+    now = time.time()
+    return _ask_in_time(source, {host: (now - _PADDING_S, now)})[host]
+
+
 def stored_answers(folder: RunFolder) -> Answers:
     """Reads and checks what was fetched so far."""
     if not folder.node_power.exists():
@@ -100,7 +106,7 @@ def _lacking(lifetimes: dict[str, tuple[float, float]], answers: Answers) -> dic
     lacking = {}
     for host, (start, end) in lifetimes.items():
         times = answers.get(host, {}).get("times")
-        if not times or times[-1] < end:
+        if not times or times[-1] < end or awaits_fall(times, answers[host]["watts"], end):
             lacking[host] = start, end
     return lacking
 
@@ -111,7 +117,7 @@ def _was_slow(url: str) -> bool:
 
 
 def _ask_until_whole(source: dict[str, str], wanted: dict[str, tuple[float, float]], answers: Answers) -> None:
-    """Asks, and asks again for the hosts whose first scrape after the job is about to come."""
+    """Asks, and asks again for the hosts whose next scrape is needed and about to come."""
     latest = time.time() + _LONGEST_WAIT_S
     while wanted:
         fresh = _ask_in_time(source, wanted)

@@ -7,9 +7,11 @@ import json
 import os
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -25,9 +27,15 @@ from perjoule.energy.files import jpwr_files
 from perjoule.energy.journal import WHOLE
 from perjoule.energy.limits import GpuControl, NoControl, own_gpu
 from perjoule.energy.methods import select
+from perjoule.energy.plausible import power_range
+from perjoule.energy.scraped import CHANNEL, LEAST_SAMPLES, usual_step_s
+from perjoule.results.node_power import allow_token_for, recent_samples
 from perjoule.suite import machine
 from perjoule.suite.jube import find_jube
+from perjoule.suite.nodes import read_cluster
 from perjoule.suite.sites import BUILT, Site, load_site, site_file
+
+_SAMPLE_LATE_S = 30.0  # for a slow scrape, and for a server that is fed by others
 
 
 class Inspection(NamedTuple):
@@ -64,6 +72,8 @@ def examine(site: str | None, try_power_limit: bool = False) -> Iterator[Inspect
     yield _site(path, chosen)
     yield from _devices()
     yield from _sensors(chosen)
+    if chosen.prometheus:
+        yield _prometheus(chosen.prometheus, _a_node(chosen))
     yield _power_limit(limit_command, try_power_limit)
     yield from _data()
 
@@ -142,6 +152,40 @@ def _sensors(site: Site) -> Iterator[Inspection]:
     for problem in [*recording.missing, *recording.unused]:
         method, _, why = problem.partition(": ")
         yield Inspection(f"Sensor {method}", False, why)
+
+
+def _a_node(site: Site) -> str:
+    """Name a node on which the site's jobs run. A login node may have no series."""
+    if node := os.environ.get("SLURMD_NODENAME"):
+        return node
+    cluster = read_cluster() if site.scheduler == "slurm" and machine.slurm_is_configured() else None
+    if cluster:
+        queues = (site.queue or cluster.default_queue).split(",")
+        for node in cluster.nodes_of(queues):
+            if not cluster.obstacle(node, queues):
+                return node
+    return socket.gethostname()
+
+
+def _prometheus(source: dict[str, str], host: str) -> Inspection:
+    """Inspect the site's server by asking it for one node's power."""
+    subject = "Prometheus"
+    allow_token_for(source["url"])
+    answer = recent_samples(source, host)
+    if "problem" in answer:
+        advice = "Only the machine on which you start `perjoule run` has to reach the server."
+        return Inspection(subject, False, f"{host}: {answer['problem']}", advice)
+    watts, step_s, age_s = answer["watts"][-1], usual_step_s(answer["times"]), time.time() - answer["times"][-1]
+    detail, possible = f"{host} draws {watts:,.6g} W", power_range(CHANNEL)
+    if not possible.holds(watts):
+        return Inspection(subject, False, f"{detail}, which no node can", "Name a series that is in watts.")
+    if not step_s:
+        return Inspection(subject, False, f"{detail}, by its only sample", "Check the exporter, or wait for a scrape.")
+    if abs(age_s) > 2 * step_s + _SAMPLE_LATE_S:
+        detail = f"{host}'s last sample is {abs(age_s):.0f} s {'old' if age_s > 0 else 'ahead'}"
+        return Inspection(subject, False, detail, "Check the exporter, and that the clocks agree.")
+    advice = f"A window of under {LEAST_SAMPLES * step_s:.0f} s gets no figure of the node."
+    return Inspection(subject, True, f"{detail}, with a sample every {step_s:.3g} s", advice)
 
 
 def _power_limit(command: list[str], try_out: bool) -> Inspection:
