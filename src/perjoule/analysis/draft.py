@@ -23,7 +23,7 @@ from perjoule.core.errors import InputError
 from perjoule.core.files import write_text
 from perjoule.core.hostlist import compress
 from perjoule.core.metrics import HIGHER, Metric
-from perjoule.core.run_folder import COMPILED, OK
+from perjoule.core.run_folder import COMPILED, OK, UNTESTED
 
 _SLACK, _POWER_SLACK = 0.05, 0.10
 _ALWAYS_PINNED = ("model", "max_len", "global_batch_size", "precision", "devices")
@@ -102,6 +102,8 @@ def _good_runs(catalog: Catalog, latest: bool) -> list[StoredRun]:
     lost = [f"{run.folder} is {run.status}." for run in runs if run.status != OK]
     if lost := [*lost, *catalog.disputed, *catalog.skipped]:
         remedy = "Name the good runs' folders, or after a repair add --latest."
+        if any(run.status == UNTESTED for run in runs):
+            remedy = f"`perjoule run --resume` tests the nodes that were missing. {remedy}"
         raise InputError(f"a contract is drafted from good runs only, and {lost[0]} {remedy}")
     return runs
 

@@ -124,7 +124,7 @@ def with_image_checked(context: Context, job: Job) -> Job:
     if context.builds_image and not job.image:
         problem = "the tag container needs a place for the image. Unset singularity_file, or give it a path"
     elif job.image and not context.builds_image and not job.image.exists():
-        problem = f"the image {job.image} is missing. Build it with the tag container, or correct singularity_file"
+        problem = f"the image {job.image} is missing. Build it with --tag container, or correct the site's `image`"
     elif job.image and scheduler_of(context) == "local" and not (context.site.modules or machine.apptainer()):
         problem = "the image needs Apptainer or Singularity on PATH. Install one, or name its module in the site file"
     if problem and not context.dry_run:
