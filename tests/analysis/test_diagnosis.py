@@ -11,6 +11,7 @@ from support.in_process import perjoule
 from support.made_fleet import result, store, store_as_jube
 from support.made_gpus import NETWORK, each_node, fleet, pairs, training
 
+from perjoule import track
 from perjoule.analysis.diagnosis import diagnose
 from perjoule.analysis.fleet import fleets, like_settings
 from perjoule.analysis.repeat_command import repeat_command
@@ -22,6 +23,7 @@ PROBES = "{metric: matmul_tflops, at_least: 600}", "{metric: host_to_device_gb_p
 SLOW, SLOW_LINK = {"matmul_tflops": 0.8}, {"host_to_device_gb_per_s": 0.5}
 LOW_CLOCK = {"gpu_clock_mhz": 1350, "power_capped_percent": 0, "power_w": 560, "temperature_c": 58}
 HOT = {**SLOW, **LOW_CLOCK, "temperature_c": 88}
+CAPPED_LATER = {"lowest_power_limit_w": 450, "mean_power_limit_w": 560, "power_capped_percent": 99}
 BRAKED = {**LOW_CLOCK, "power_brake_percent": 100, "hardware_slowdown_percent": 100}
 
 
@@ -49,6 +51,7 @@ def on_gpu_2(*codes):
         ({**SLOW, **BRAKED}, on_gpu_2("power_supply")),
         ({**SLOW, **LOW_CLOCK, "hardware_slowdown_percent": 90}, on_gpu_2("power_supply")),
         ({**SLOW, **LOW_CLOCK, "enforced_limit_w": 560, "power_capped_percent": 99}, on_gpu_2("power_limit")),
+        ({**SLOW, **LOW_CLOCK, **CAPPED_LATER}, on_gpu_2("power_limit")),
         ({**SLOW, **LOW_CLOCK, "set_clocks_percent": 100}, on_gpu_2("set_clocks")),
         ({**SLOW, **LOW_CLOCK, "lowest_gpu_clock_mhz": 1350}, on_gpu_2("set_clocks")),
         ({**SLOW_LINK, "pcie_width": 8}, on_gpu_2("narrow_link")),
@@ -65,6 +68,7 @@ def on_gpu_2(*codes):
         ({**SLOW, "pcie_width": 8}, on_gpu_2("narrow_link", "unknown")),
         ({**SLOW, "uncorrected_memory_errors": 1}, on_gpu_2("memory_errors", "unknown")),
         ({**SLOW, "thermal_throttled_percent": 2}, on_gpu_2("unknown")),
+        ({**SLOW, **CAPPED_LATER, "mean_power_limit_w": 695}, on_gpu_2("unknown")),
         ({**SLOW, "enforced_limit_w": 680, "power_w": 680}, on_gpu_2("power_limit", "unknown")),
         ({**SLOW, "temperature_c": 88, "gpu_clock_mhz": 1700}, on_gpu_2("unknown")),
         ({**SLOW, "firmware": "96.00.89.00.01"}, on_gpu_2("unknown")),  # sound nodes have it too
@@ -74,6 +78,47 @@ def on_gpu_2(*codes):
 def test_a_cause_is_named_only_where_the_evidence_says_it(figures, expected):
     record = check(each_node(fleet(8, n003={2: figures})))
     assert causes(record) == ({"n003": expected} if expected else {})
+
+
+@pytest.mark.parametrize("capped", [["n003"], [f"n00{number}" for number in range(1, 9)]])
+def test_a_cap_that_begins_during_a_run_is_named_on_one_node_and_on_all(capped):
+    nodes = fleet(8, **{host: {2: {**SLOW, **LOW_CLOCK, **CAPPED_LATER}} for host in capped})
+    for gpus in nodes.values():
+        gpus[2].setdefault("lowest_power_limit_w", 700)
+    record = check(each_node(nodes))
+    assert causes(record) == dict.fromkeys(capped, on_gpu_2("power_limit"))
+    assert "fell from 700 W to 450 W during the run" in record["diagnoses"][0]["causes"][0]["evidence"]
+
+
+def test_one_fault_of_all_gpus_takes_one_line_and_json_has_each():
+    hot = {number: {**HOT, "matmul_tflops": 0.8 + number / 100, "thermal_throttled_percent": 60} for number in range(4)}
+    hot[0].update(gpu_clock_mhz=1300, thermal_throttled_percent=70, pcie_width=8)
+    hot[1].update(pcie_width=4)
+    shown = check(each_node(fleet(8, n003=hot)), flags=(), code=1)
+    all_four = "GPUs 0, 1, 2, 3"
+    assert f"{all_four}: 528 (margin -12.00%) is below 600 (GPU 0; the others have 534.6 to 547.8)." in shown
+    assert f"{all_four}: thermal slowdown for 70% of the window (the figures are GPU 0's)." in shown
+    assert shown.count("cooling") == 1 and f"Likely cause, on {all_four}: cooling" in shown
+    assert "PCIe x8" in shown and "PCIe x4" in shown and shown.count("serial number") == 4
+    assert len(check([])["diagnoses"][0]["causes"]) == 6
+    nightly = perjoule("history", RUNS, "--fail-below", 0.95, "--as-of", "2026-03-02", code=1).stdout
+    assert nightly.count("Failed: Health") == 1
+
+
+def test_a_figure_of_the_work_is_not_put_down_to_the_machine():
+    results = [training(fleet(1, n001={2: {"corrected_memory_errors": 10**6}}))]
+    record = check(results, "{metric: loss, at_most: 0.001}")
+    assert causes(record) == {"n001": [("unknown", None)]}
+    assert "the code and the data" in record["diagnoses"][0]["causes"][0]["evidence"]
+
+
+def test_a_users_logged_figure_is_repeated_by_their_own_program():
+    with track("mine", unit="tokens", out=RUNS / "1") as run:
+        for _ in range(20):
+            run.step(100)
+        run.log(accuracy=0.7)
+    shown = check([], "{metric: accuracy, at_least: 0.9}", flags=(), code=1)
+    assert "probes" not in shown and "health" not in shown and "start your program again" in shown
 
 
 def test_what_every_node_has_is_no_cause():

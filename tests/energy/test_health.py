@@ -43,6 +43,7 @@ def test_each_nvidia_gpu_has_its_identity_and_its_own_figures(nvml):
     faults = ("corrected_memory_errors", "uncorrected_memory_errors", "remapped_rows", "remap_pending", "xid_events")
     assert figures(sound, *faults, "nvlinks_up", "pcie_width", "pcie_replays") == [0, 0, 0, 0, 0, 12, 16, 0]
     assert figures(worn, *faults, "nvlinks_up", "pcie_width") == [7, 2, 4, 1, 1, 10, 8] and worn["xids"] == [48]
+    assert figures(sound, "enforced_limit_w", "mean_power_limit_w", "lowest_power_limit_w") == [400, 400, 400]
     assert figures(idle, "gpu_clock_mhz", "pcie_generation") == [None, None]
     assert not any("throttl" in reason for reason in result["energy"]["reasons"])
 
@@ -85,6 +86,7 @@ def test_each_amd_gpu_has_its_identity_and_its_own_figures():
     assert identity == ["GPU 1", "692400000001", "0000:c2:00.0", "6.10.5"]
     keys = ("thermal_throttled_percent", "memory_thermal_percent", "power_capped_percent", "gpu_clock_mhz")
     assert figures(sound, *keys) == [0, 0, 0, 2100] and figures(hot, *keys) == approx([40, 40, 10, 1500], abs=1)
+    assert sound["metrics"]["lowest_power_limit_w"] == sound["metrics"]["enforced_limit_w"]
     keys = ("uncorrected_memory_errors", "remapped_rows", "remap_pending", "pcie_generation", "set_clocks_percent")
     assert figures(sound, *keys) == [0, 0, 0, 5, 0] and figures(worn, *keys) == [3, 2, 1, 3, 100]
 
@@ -108,6 +110,11 @@ def test_a_share_is_of_the_window_and_leaves_its_pauses_out(percents, start, res
     inside = percents[start + 1 : 6] + percents[resumed + 1 :]
     found = summary(readings, [(start, 5), (resumed, 11)])
     assert found["thermal_throttled_percent"] == approx(sum(inside) / len(inside), rel=1e-5)
+
+
+def test_a_power_limit_is_followed_through_the_window():
+    readings = [(second, {"mean_power_limit_w": watts}) for second, watts in enumerate([300, 700, 700, 700, 500, 200])]
+    assert summary(readings, [(0.5, 4.5)]) == {"mean_power_limit_w": 650, "lowest_power_limit_w": 500}
 
 
 def test_readings_that_stopped_early_prove_no_health():

@@ -175,6 +175,8 @@ def leads(gpu: DeviceHealth, peers: Peers) -> list[str]:
     for metric, words in ((health.NVLINK_ERRORS, "NVLink errors"), (health.PCIE_REPLAYS, "PCIe replays")):
         if count := gpu.metrics.get(metric.key):
             leads.append(f"{count:,.0f} new {words}")
+    if fall := _limit_fall(gpu):
+        leads.append(fall)
     if peers.shortfall(gpu, _MEMORY_CLOCK) >= _LOWER:
         leads.append(f"a memory clock of {peers.beside(gpu, [_MEMORY_CLOCK])[0]}")
     return leads
@@ -186,7 +188,7 @@ def reported_causes(gpu: DeviceHealth, peers: Peers) -> list[Cause]:
     causes = [
         _heat(gpu, peers),
         _brake(gpu, peers, seen),
-        _lower_limit(gpu, peers),
+        _fallen_limit(gpu, peers) or _lower_limit(gpu, peers),
         _set_clocks(gpu, peers),
         _memory_errors(gpu, seen),
         _narrower(gpu, peers, health.PCIE_WIDTH.key, "PCIe x{:g}", _BY_PCIE),
@@ -231,14 +233,38 @@ def _is_rare(spread: Spread, value: float) -> bool:
     return bisect.bisect_right(spread.values, value) <= _RARE * len(spread.values)
 
 
+def _limit_fall(gpu: DeviceHealth) -> str | None:
+    """Says how far a GPU's power limit fell after the start of the run, if it did."""
+    first, lowest = gpu.metrics.get(LIMIT), gpu.metrics.get(health.LOWEST_LIMIT.key)
+    if not first or not lowest or lowest > (1 - _LOWER) * first:
+        return None
+    return f"its power limit fell from {first:,.0f} W to {lowest:,.0f} W during the run"
+
+
+def _reached(gpu: DeviceHealth, limit: float) -> bool:
+    return gpu.metrics.get(POWER, limit) >= 0.9 * limit or gpu.metrics.get(health.POWER_CAPPED.key, 0) >= 10
+
+
+def _fallen_limit(gpu: DeviceHealth, peers: Peers) -> Cause | None:
+    """Finds a cap that began during the run. It needs no peers, since a site may cap all its nodes at once."""
+    fall = _limit_fall(gpu)
+    if not fall or not _reached(gpu, lowest := gpu.metrics[health.LOWEST_LIMIT.key]):
+        return None
+    at_first, at_lowest = peers.spread(gpu, LIMIT), peers.spread(gpu, health.LOWEST_LIMIT.key)
+    usual = max(gpu.metrics[LIMIT], at_first.median if at_first else 0)
+    lower_by = 1 - gpu.metrics.get(health.MEAN_LIMIT.key, lowest) / usual  # a brief cap explains little
+    is_fault = bool(at_lowest and _is_rare(at_lowest, lowest))
+    evidence = [fall, *peers.beside(gpu, (POWER, _CLOCK))]
+    return Cause(POWER_LIMIT, gpu.device, evidence, reach=1.5 * lower_by + _NOISE, is_fault=is_fault)
+
+
 def _lower_limit(gpu: DeviceHealth, peers: Peers) -> Cause | None:
     spread, lower_by = peers.spread(gpu, LIMIT), peers.shortfall(gpu, LIMIT)
     if not spread or lower_by < _LOWER:
         return None
     limit = gpu.metrics[LIMIT]
     evidence = [f"its power limit is {peers.beside(gpu, [LIMIT])[0]}"]
-    was_reached = gpu.metrics.get(POWER, limit) >= 0.9 * limit or gpu.metrics.get(health.POWER_CAPPED.key, 0) >= 10
-    if not was_reached:
+    if not _reached(gpu, limit):
         return Cause(POWER_LIMIT, gpu.device, [*evidence, "this load did not reach it"], frozenset(), 0, False)
     evidence += peers.beside(gpu, (POWER, _CLOCK))
     return Cause(POWER_LIMIT, gpu.device, evidence, reach=1.5 * lower_by + _NOISE, is_fault=_is_rare(spread, limit))
@@ -249,7 +275,7 @@ def _set_clocks(gpu: DeviceHealth, peers: Peers) -> Cause | None:
     if gpu.metrics.get(health.SET_CLOCKS.key, 0) < 50 or _was_held_down(gpu):
         return None
     # An MI200 names no reason, so its clock may be set and yet be lower for its heat or its limit.
-    if peers.is_hotter(gpu, 4, 1) or peers.shortfall(gpu, LIMIT) >= _LOWER:
+    if peers.is_hotter(gpu, 4, 1) or peers.shortfall(gpu, LIMIT) >= _LOWER or _limit_fall(gpu):
         return None
     of_peers = peers.spread(gpu, health.SET_CLOCKS.key)
     if health.THERMAL.key not in gpu.metrics and of_peers and of_peers.median >= 50:

@@ -12,10 +12,15 @@ from perjoule.workloads import IPU_BENCHMARKS, NODE_TEST, WORKLOADS
 _NOT_OF_ONE_JOB = ("nodes", "repeat", "repeats", "scaling")
 
 
+def can_repeat(run: StoredRun) -> bool:
+    """Whether a result says enough to start the same again."""
+    return bool(run.job_parameters) and run.description.workload in WORKLOADS
+
+
 def repeat_command(run: StoredRun) -> str:
     """Returns the command that runs the same on the same nodes. For a run that JUBE did not start, the node test."""
     hosts = compress(run.hosts)
-    if not run.job_parameters or run.description.workload not in WORKLOADS:
+    if not can_repeat(run):
         return shlex.join(["perjoule", "run", NODE_TEST, "--each-node", hosts])
     benchmark = run.description.workload
     if run.traits.get("device") == "ipu":

@@ -20,7 +20,7 @@ from perjoule.analysis.causes import WHOLE_NODE, Cause, Peers, typical_health
 from perjoule.analysis.findings import FAILED, Finding
 from perjoule.analysis.health import faults
 from perjoule.analysis.readings import is_pipeline, medians
-from perjoule.analysis.repeat_command import repeat_command
+from perjoule.analysis.repeat_command import can_repeat, repeat_command
 from perjoule.analysis.run import DeviceHealth, StoredRun
 from perjoule.analysis.trust import JUDGED
 from perjoule.core.hostlist import compress
@@ -158,7 +158,9 @@ class LikeRuns:
                 diagnosis.gpus[gpu.device] = gpu
         # A fault is one finding, and --latest clears it only once every run that showed it has been repeated.
         by_place = {run.place: run for run in (*self._faulty_runs[host], *runs)}
-        diagnosis.commands += map(repeat_command, by_place.values())
+        # The node test stands in for a user's own program, unless only what that program computed is amiss.
+        suspects_node = bool(named) or not all(map(self._is_of_the_work, findings))
+        diagnosis.commands += [repeat_command(run) for run in by_place.values() if suspects_node or can_repeat(run)]
 
     @cached_property
     def _faulty_runs(self) -> dict[str, list[StoredRun]]:
@@ -168,12 +170,17 @@ class LikeRuns:
                 by_host[host].append(run)
         return by_host
 
+    def _is_of_the_work(self, finding: Finding) -> bool:
+        """Whether it is about a loss, an accuracy or a logged figure. What measures the machine has a unit."""
+        metric = self._description.metrics.get(finding.metric)
+        return bool(metric and not metric.unit and not health.is_health(metric))
+
     def _is_symptom(self, finding: Finding) -> bool:
         """Whether a finding says that something was too slow."""
         metric = self._description.metrics.get(finding.metric)
         if not metric or not metric.better or metric.needs_energy or health.is_health(metric):
             return False
-        return finding.verdict == NOTED or bool(finding.blamed)
+        return not self._is_of_the_work(finding) and (finding.verdict == NOTED or bool(finding.blamed))
 
     def _symptom(self, host: str, finding: Finding) -> _Symptom:
         part = dict(self._description.declared.exercises).get(finding.metric, WHOLE_NODE)
@@ -391,6 +398,10 @@ class LikeRuns:
             other, cause = ender
             reason = f"it ran with {other}, whose {cause.device} has a fault that can end a run"
             yield Finding(HELD_UP, NOTED, reason, hosts=(host,), run=finding.run)
+            return
+        if all(map(self._is_of_the_work, self._findings[host])):
+            reason = "this figure comes from the work and not from the machine, so look at the code and the data first"
+            yield Finding(UNKNOWN, NOTED, reason, hosts=(host,), run=finding.run)
             return
         device = finding.device or self._first_with_leads(host)
         yield Finding(UNKNOWN, NOTED, self._ruled_out(host, device, WHOLE_NODE), "", (host,), device, run=finding.run)

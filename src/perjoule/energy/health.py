@@ -23,6 +23,8 @@ HIGHEST_TEMPERATURE = Metric("highest_temperature_c", "Highest GPU temperature",
 MEMORY_TEMPERATURE = Metric("memory_temperature_c", "Memory temperature", unit="°C", better=LOWER)
 PCIE_WIDTH = Metric("pcie_width", "PCIe width", unit="lanes", better=HIGHER)
 PCIE_GENERATION = Metric("pcie_generation", "PCIe generation", better=HIGHER)
+MEAN_LIMIT = Metric("mean_power_limit_w", "Mean power limit", unit="W", better=HIGHER)
+LOWEST_LIMIT = Metric("lowest_power_limit_w", "Lowest power limit", unit="W", better=HIGHER)
 # Shares of the steady window.
 THERMAL = Metric("thermal_throttled_percent", "Thermal slowdown", unit="%", better=LOWER)
 HARDWARE_THERMAL = Metric("hardware_thermal_percent", "Thermal slowdown by the hardware", unit="%", better=LOWER)
@@ -46,7 +48,7 @@ REMAP_FAILED = Metric("remap_failed", "Remap failed", better=LOWER)
 LOST = Metric("gpu_lost", "Fell off the bus", better=LOWER)
 NVLINKS = Metric("nvlinks_up", "NVLinks that are up", better=HIGHER)
 
-_MEANS = (CLOCK, MEMORY_CLOCK, TEMPERATURE, MEMORY_TEMPERATURE)
+_MEANS = (CLOCK, MEMORY_CLOCK, TEMPERATURE, MEMORY_TEMPERATURE, MEAN_LIMIT)
 _LINK = (PCIE_WIDTH, PCIE_GENERATION)  # the highest counts, since a link that has nothing to carry slows down
 _SHARES = (
     *(THERMAL, HARDWARE_THERMAL, MEMORY_THERMAL, REGULATOR_THERMAL),
@@ -57,6 +59,7 @@ _STATES = (XID_EVENTS, REMAPPED, REMAP_PENDING, REMAP_FAILED, LOST)  # the highe
 HEALTH_METRICS = (
     *_MEANS,
     LOWEST_CLOCK,
+    LOWEST_LIMIT,
     HIGHEST_TEMPERATURE,
     *_LINK,
     *_SHARES,
@@ -90,7 +93,7 @@ class GpuHealth(Protocol):
     def identity(self) -> HealthReading: ...
 
     def load(self) -> HealthReading:
-        """Returns the clocks, the temperatures, the link and the reasons for throttling."""
+        """Returns the clocks, the temperatures, the link, the power limit and the reasons for throttling."""
 
     def faults(self) -> HealthReading:
         """Returns the counts of errors, which take longer to read and miss nothing if they are read seldom."""
@@ -182,6 +185,7 @@ class _HealthTally:
         for metric in _LINK:
             self._keep(max, metric, self._now.get(metric.key))
         self._keep(min, LOWEST_CLOCK, self._now.get(CLOCK.key))
+        self._keep(min, LOWEST_LIMIT, self._now.get(MEAN_LIMIT.key))
         self._keep(max, HIGHEST_TEMPERATURE, self._now.get(TEMPERATURE.key))
 
     def _add_faults(self, changes: HealthReading) -> None:

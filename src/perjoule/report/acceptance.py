@@ -23,6 +23,7 @@ from perjoule.core.run_folder import OK, UNTESTED
 from perjoule.core.study_record import Cell, Table
 from perjoule.report.diagnosis import (
     MOST_BLOCKS,
+    across_devices,
     blocks_section,
     breach_text,
     cause_line,
@@ -104,13 +105,14 @@ def _line(finding: Finding) -> str:
 
 def lines(outcome: Outcome) -> list[str]:
     """Returns a line for each figure that failed. Nodes that share any other reason share a line."""
-    own_lines = []
+    apart = []
     hosts: dict[str, list[str]] = defaultdict(list)
     for finding in outcome.findings:
         if finding.margin is not None or finding.cleared or not finding.hosts:
-            own_lines.append(_line(finding))
+            apart.append(finding)
         else:
             hosts[finding.reason] += finding.hosts
+    own_lines = map(_line, across_devices(apart))
     return [*dict.fromkeys(own_lines), *(f"{compress(own)}: {reason}." for reason, own in hosts.items())]
 
 
@@ -324,9 +326,9 @@ def _node_cases(acceptance: Acceptance) -> list[TestCase]:
     diagnoses = {diagnosis.host: diagnosis for diagnosis in diagnose_acceptance(acceptance)}
     cases = []
     for host, findings in sorted(by_host.items()):
-        text, output = [finding_line(finding) for finding in findings], ""
+        text, output = [finding_line(finding) for finding in across_devices(findings)], ""
         if diagnosis := diagnoses.get(host):
-            text += map(cause_line, diagnosis.causes)
+            text += map(cause_line, across_devices(diagnosis.causes))
             output = "\n".join([*node_section(diagnosis).findings, *diagnosis.commands])
         cases.append(TestCase(host, findings, text, output, group="nodes"))
     return cases

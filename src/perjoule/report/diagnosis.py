@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from perjoule.analysis import causes
@@ -11,6 +13,7 @@ from perjoule.analysis.run import DeviceHealth
 from perjoule.analysis.symptoms import HELD_UP, STRAGGLER, UNKNOWN, Diagnosis
 from perjoule.core.hostlist import compress
 from perjoule.core.study_record import Cell, Table
+from perjoule.energy.health import CLOCK
 from perjoule.report.document import BAD, BOXED, UNSURE, Badge, Section
 from perjoule.report.wording import listed
 
@@ -30,6 +33,7 @@ CAUSE_NAMES = {
     HELD_UP: "its partner",
     UNKNOWN: "the evidence does not say",
 }
+_MEASURED_NUMBER = re.compile(r"(?<!Xid )\b\d[\d,.]*")
 _IDENTITY_WORDS = {"serial": "serial number", "pci_address": "PCI address", "firmware": "firmware", "driver": "driver"}
 
 
@@ -46,6 +50,44 @@ def breach_text(finding: Finding) -> str:
     if not is_telling(finding.margin, finding.value):
         return f"{finding.value:,.6g} is {reason}"
     return f"{finding.value:,.6g} (margin {finding.margin:+.2%}) is {reason}"
+
+
+def across_devices(findings: Iterable[Finding]) -> list[Finding]:
+    """Joins the findings that say the same of several devices of one node, apart from the figures."""
+    findings = list(findings)
+    alike = defaultdict(list)
+    for finding in findings:
+        wording = _MEASURED_NUMBER.sub("", finding.reason)
+        alike[finding.code, finding.verdict, finding.subject, finding.hosts, wording].append(finding)
+    joined = {}
+    for group in alike.values():
+        devices = list(dict.fromkeys(finding.device for finding in group))
+        if len(devices) > 1 and all(devices):
+            joined.update(dict.fromkeys(map(id, group), _worst_for_all(group, devices)))
+    shown = [joined.get(id(finding), finding) for finding in findings]
+    return list({id(finding): finding for finding in shown}.values())
+
+
+def _worst_for_all(group: Sequence[Finding], devices: list[str]) -> Finding:
+    worst, *others = sorted(group, key=lambda finding: (finding.margin or 0, _clock(finding)))
+    reason = worst.reason.rstrip(". ")
+    if any((other.value, other.reason) != (worst.value, worst.reason) for other in others):
+        values = sorted(other.value for other in others if other.value is not None)
+        span = " to ".join(dict.fromkeys(f"{value:,.6g}" for value in values[:1] + values[-1:]))
+        reason += f" ({worst.device}; the others have {span})" if span else f" (the figures are {worst.device}'s)"
+    devices.sort(key=lambda device: (len(device), device))
+    kind = devices[0].partition(" ")[0]
+    if all(device.startswith(f"{kind} ") for device in devices):
+        return worst._replace(reason=reason, device=f"{kind}s " + ", ".join(name[len(kind) + 1 :] for name in devices))
+    return worst._replace(reason=reason, device=", ".join(devices))
+
+
+def _clock(finding: Finding) -> float:
+    """Returns the clock of a finding's GPU, which tells the worst where there is no margin."""
+    for gpu in finding.run.health if finding.run else ():
+        if gpu.device == finding.device and gpu.host in finding.hosts:
+            return gpu.metrics.get(CLOCK.key, 0)
+    return 0
 
 
 def finding_line(finding: Finding) -> str:
@@ -78,12 +120,14 @@ def _identity_line(gpu: DeviceHealth) -> str:
 
 def node_text(diagnosis: Diagnosis) -> list[str]:
     """Returns a node's findings and then its causes, as sentences."""
-    return list(dict.fromkeys([*map(finding_line, diagnosis.findings), *map(cause_line, diagnosis.causes)]))
+    findings, likely = across_devices(diagnosis.findings), across_devices(diagnosis.causes)
+    return list(dict.fromkeys([*map(finding_line, findings), *map(cause_line, likely)]))
 
 
 def node_section(diagnosis: Diagnosis) -> Section:
     identities = [_identity_line(gpu) for _, gpu in sorted(diagnosis.gpus.items())]
-    lines = [*node_text(diagnosis), *identities, "To repeat the test:"]
+    repeat = "To repeat the test:" if diagnosis.commands else "To repeat the test, start your program again."
+    lines = [*node_text(diagnosis), *identities, repeat]
     verdict = Badge(FAILED) if diagnosis.fails else Badge("stands out", UNSURE)
     return Section(diagnosis.host, lines, verdict=verdict, commands=diagnosis.commands, look=BOXED)
 

@@ -16,7 +16,7 @@ from perjoule.analysis.timeline import MetricSeries, Timeline
 from perjoule.core.files import stamp
 from perjoule.core.hostlist import compress
 from perjoule.core.study_record import Cell, Table
-from perjoule.report.diagnosis import diagnosis_records, node_sections
+from perjoule.report.diagnosis import across_devices, diagnosis_records, node_sections
 from perjoule.report.document import Badge, Section
 from perjoule.report.junit import TestCase
 from perjoule.report.wording import AMOUNT, compared_to, counted, listed, number, relative
@@ -149,7 +149,7 @@ def _setting_section(line: Timeline, tracks: Sequence[MetricSeries]) -> Section:
 def _gate_sections(gate: Gate) -> list[Section]:
     reasons = []
     for verdict in (FAILED, UNDECIDED):
-        sentences = gate.sentences(verdict)
+        sentences = [str(finding) for finding in across_devices(gate.findings) if finding.verdict == verdict]
         reasons += [f"{verdict.capitalize()}: {text}" for text in sentences[:_MOST_NODES]]
         if len(sentences) > _MOST_NODES:
             reasons.append(f"and {len(sentences) - _MOST_NODES:,} more, which --json lists.")

@@ -13,7 +13,7 @@ from perjoule.energy import health
 from perjoule.energy.channel import Channel
 from perjoule.energy.driver_calls import DriverCalls
 from perjoule.energy.health import HealthReading
-from perjoule.energy.sensors.amd_cards import Cards, amdsmi, is_lacking
+from perjoule.energy.sensors.amd_cards import Cards, amdsmi, caps_w, is_lacking
 
 _SOCKET_THERMAL = "socket_thermal"
 _RESIDENCIES = {
@@ -73,7 +73,7 @@ class AmdHealth:
 
     def load(self) -> HealthReading:
         table = self._get("metrics_info") or {}
-        gauges = {
+        gauges: HealthReading = {
             health.CLOCK.key: self._clock(table),
             health.MEMORY_CLOCK.key: _number(table.get("current_uclk")),
             health.TEMPERATURE.key: _number(table.get("temperature_hotspot")) or None,
@@ -84,6 +84,8 @@ class AmdHealth:
         activity = _number(table.get("average_gfx_activity"))
         if activity is not None and activity < _IDLE_PERCENT:
             gauges = dict.fromkeys(gauges)
+        caps = self._calls.ask("the power limit", lambda: caps_w(self._cards.handles[self._at]), optional=True)
+        gauges[health.MEAN_LIMIT.key] = caps[0] if caps and caps[0] else None
         replays = _number(table.get("pcie_replay_count_acc"))
         return {**gauges, **self._shares(table), health.PCIE_REPLAYS.key: replays}
 

@@ -113,6 +113,8 @@ class NvmlHealth:
         }
         if reasons and reasons & _IDLE:
             gauges = dict.fromkeys(gauges)
+        milliwatts = self._get("EnforcedPowerLimit")
+        gauges[health.MEAN_LIMIT.key] = milliwatts / 1000 if milliwatts else None
         return {**gauges, **self._shares(reasons, fields), health.LOST.key: int(self._lost)}
 
     def _shares(self, reasons: int | None, fields: dict[int, float]) -> HealthReading:
