@@ -119,7 +119,7 @@ def _start(arguments: argparse.Namespace) -> int:
     request = _request(arguments)
     minutes = _wait_minutes(arguments.wait, request.each_node)
     if arguments.dry_run:
-        print(dry_run(request), end="")
+        print(dry_run(request).text, end="")
         return 0
     with progress_bar("jobs", "ended") as progress:
         run = run_benchmark(request, minutes, progress)

@@ -5,13 +5,14 @@ Two of these steps run for each job, so each imports only what it needs.
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from perjoule.cli.kinds import KINDS, JobKind, load
 from perjoule.core.errors import exit_code
-from perjoule.core.files import read_record
+from perjoule.core.files import read_record, write_record
 from perjoule.core.run_folder import RunFolder
 
 
@@ -29,10 +30,12 @@ def _plan(run: str) -> None:
     context = Context.load(Path(run))
     planned = load(KINDS[context.kind].plan)(Path(run), context)
     steps.log_notes(context, planned)
-    if context.dry_run:
-        print(dry_run_text(planned))
-    else:
+    if not context.dry_run:
         steps.store_plan(Path(run), context, planned)
+    elif record := os.environ.get("PERJOULE_DRY_RUN_RECORD"):  # `perjoule run` reads it. JUBE alone has none.
+        write_record(Path(record), "dry-run", {"jobs": len(planned), "text": dry_run_text(planned) + "\n"})
+    else:
+        print(dry_run_text(planned))
 
 
 def _submit(number: str) -> None:

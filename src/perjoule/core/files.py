@@ -36,6 +36,8 @@ FORMATS = {
     "package": 1,
     "suite-run": 1,
     "score": 1,
+    "selftest": 1,
+    "dry-run": 1,
 }
 
 

@@ -32,6 +32,7 @@ PREFIX = "PERJOULE_"
 # These variables are not parameters.
 CONTROLS: tuple[str, ...] = ("site", "cache", "python", "dry_run", "test_data", "owned", "split", "workload_dir")
 CONTROLS += ("each_node", "power_limit_command", "node_power_command", "node_cpus", "api_key", "prometheus_token")
+CONTROLS += ("dry_run_record",)
 _GENERIC_GPUS = 4
 _GENERIC_CORES = 8  # of a node, where sinfo does not answer
 

@@ -62,7 +62,7 @@ class RunDriver:
         self._lock: IO[str] | None = None
         self._next_look = 0.0
 
-    def start(self, benchmark: Benchmark, suite: Path, tags: Sequence[str], env: dict[str, str], out: Path) -> str:
+    def start(self, benchmark: Benchmark, suite: Path, tags: Sequence[str], env: dict[str, str], out: Path) -> None:
         """Plan every job. Unless the run is split, that also submits them, or runs them in place."""
         if recovery.disk_is_full(out):
             raise InputError(f"the disk that holds {out} is full. Free some space, or choose another --out.")
@@ -80,7 +80,7 @@ class RunDriver:
                 arguments += ["--outpath", str(out), "--include-path", str(suite / "jube")]
                 if tags:
                     arguments += ["--tag", *tags]
-                return self._call(arguments, {**env, "PERJOULE_SPLIT": "1"})
+                self._call(arguments, {**env, "PERJOULE_SPLIT": "1"})
         finally:
             if not planned_jobs(self.run):  # nothing was submitted, and the folder would hide the last real run
                 shutil.rmtree(self.run, ignore_errors=True)

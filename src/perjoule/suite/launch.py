@@ -8,8 +8,10 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from perjoule.core.errors import InputError
+from perjoule.core.files import read_record
 from perjoule.core.hostlist import expand
 from perjoule.core.locations import SUITE_FOLDERS, suite_root
 from perjoule.core.log import log
@@ -18,7 +20,6 @@ from perjoule.suite.context import CONTROLS, PREFIX, Context
 from perjoule.suite.drive import JobProgress, RunDriver
 from perjoule.suite.jube import require_jube
 from perjoule.suite.jube_script import with_command
-from perjoule.suite.plan import DRY_RUN_START
 from perjoule.suite.submission_queue import WAIT_MINUTES
 
 
@@ -33,6 +34,11 @@ class RunRequest:
     out: Path | None = None  # the run becomes its next numbered folder; default: the script's own name for it
     each_node: str | None = None  # a host list, or each_node.WHOLE_QUEUE
     command: Sequence[str] = ()  # for `custom`
+
+
+class DryRun(NamedTuple):
+    jobs: int
+    text: str  # their scripts and summaries
 
 
 class Interrupted(KeyboardInterrupt):
@@ -62,14 +68,16 @@ def resume_run(run: Path, wait_minutes: float = WAIT_MINUTES, progress: JobProgr
         return _finish(driver, wait_minutes)
 
 
-def dry_run(request: RunRequest) -> str:
-    """Check every job, and return the jobs' scripts and summaries. Nothing is submitted or left behind."""
+def dry_run(request: RunRequest) -> DryRun:
+    """Check every job, and return what would run. Nothing is submitted or left behind."""
     benchmark, env, out = _prepare(request)
     env[PREFIX + "DRY_RUN"] = "1"
     with _driver(None) as driver, tempfile.TemporaryDirectory() as scratch:
-        stand_in = Path(scratch, "out")
-        output = driver.start(benchmark, _suite_for(benchmark), request.tags, env, stand_in)
-    return output[output.index(DRY_RUN_START) :].replace(str(stand_in), str(out))
+        stand_in, path = Path(scratch, "out"), Path(scratch, "dry-run.json")
+        env[PREFIX + "DRY_RUN_RECORD"] = str(path)
+        driver.start(benchmark, _suite_for(benchmark), request.tags, env, stand_in)
+        record = read_record(path, "dry-run")
+    return DryRun(record["jobs"], record["text"].replace(str(stand_in), str(out)))
 
 
 @contextlib.contextmanager

@@ -21,7 +21,6 @@ from perjoule.suite.jube_files import read_workpackages, work_folder
 from perjoule.suite.scaling import with_scaling
 from perjoule.suite.scripts import Slot, benchmark_script, compile_cache, image_script, scheduler_of
 
-DRY_RUN_START = "----- script of job"
 _SHORT_NAMES = {"batch_size": "batch", "global_batch_size": "global batch", "sequence_length": "length"}
 
 
@@ -133,11 +132,12 @@ def with_image_checked(context: Context, job: Job) -> Job:
 
 
 def _submission(context: Context) -> dict[str, Any]:
-    """Returns which of a job's values someone chose, so that they can be told from the defaults."""
+    """Returns which of a job's values someone chose, apart from the defaults, and how large its nodes are."""
     tags = [context.size] if context.size else []
     if context.synthetic:
         tags.append("synthetic")
-    return {"given": sorted(context.settings), "tags": tags, "defaults_digest": context.defaults_digest}
+    submission = {"given": sorted(context.settings), "tags": tags, "defaults_digest": context.defaults_digest}
+    return {**submission, "devices_per_node": context.site.devices_per_node if context.platform.accelerator else 0}
 
 
 def job_record(context: Context, job: Job) -> dict[str, Any]:
@@ -178,7 +178,7 @@ def dry_run_text(planned: list[Planned]) -> str:
         if entry.workpackage in shown:
             continue
         shown.add(entry.workpackage)
-        lines.append(f"{DRY_RUN_START} {entry.number} -----\n{mask(entry.script, secrets)}")
+        lines.append(f"----- script of job {entry.number} -----\n{mask(entry.script, secrets)}")
         if entry.trial_script:
             lines.append(f"----- script of its trials -----\n{mask(entry.trial_script, secrets)}")
     for entry in planned:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -100,11 +99,10 @@ def dry_runs(suite: SuiteFile, planned: SuiteRun) -> Iterator[tuple[str, str]]:
     scored = {entry.name for entry in suite.scored}
     for name, request in planned.requests.items():
         try:
-            text = dry_run(request)
+            jobs, text = dry_run(request)
         except Refused:
             log.error(f"that was the suite's benchmark {name}. Nothing was submitted.")
             raise
-        jobs = len(re.findall(r"^job \d+: ", text, re.MULTILINE))
         if name in scored and not request.each_node and jobs != int(request.parameters["repeats"]):
             raise InputError(
                 f"{name} would run {jobs} jobs for its {request.parameters['repeats']} repeats, and a score takes "
