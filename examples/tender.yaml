@@ -3,9 +3,10 @@
 #   perjoule run tender.yaml --site site.yaml --out offer
 #   perjoule pack offer --out offer.tar.gz
 #
-# The data and the models are random, so nothing is downloaded. A run pays for whole nodes, so choose numbers of
-# devices that fill the nodes which you expect to be offered.
+# The data and the models are random, so nothing is downloaded. A run pays for the devices that it uses, so that
+# nodes of four and of eight GPUs compete on equal terms. If your jobs always get whole nodes, write `nodes`.
 name: gpu-partition
+pays_for: devices
 benchmarks:
   - name: llama-8b
     run: llama

@@ -130,6 +130,8 @@ def test_an_unfinished_run_keeps_its_package_from_passing():
     assert "not finished" in perjoule("pack", "runs").stderr
     Path("contract.yaml").write_text("checks: [{metric: tokens_per_second, at_least: 1}]")
     assert "in runs.tar.gz, 1 is not finished" in refusal("check", "runs.tar.gz", "--contract", "contract.yaml")
+    shutil.unpack_archive("runs.tar.gz", "opened")
+    assert "1 is not finished" in refusal("check", "opened", "--contract", "contract.yaml")
 
 
 def test_packing_replaces_no_file():

@@ -30,6 +30,9 @@ from support.offers import (
     tokens,
 )
 
+from perjoule.analysis.offers import are_unlike
+from perjoule.core.files import write_record
+
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
@@ -300,11 +303,87 @@ def test_a_time_may_score_the_speed():
 
 
 @pytest.mark.slow
-def test_unlike_devices_and_unlike_nodes_are_caveats():
+def test_an_offer_that_ran_on_unlike_devices_is_ranked_only_if_allowed():
     Path("suite.yaml").write_text(SUITE.replace("    devices: 4\n", "").replace("[batch_size]", "[nodes]"))
     remake("west", "large", 25.5, ranks=2, system="H200")
-    caveats = " ".join(with_west(*price_flags({"north": 1, "west": 1}), code=0)["caveats"])
-    assert "unlike devices" in caveats and "differ in devices" in caveats and "nodes differ in size" in caveats
+    prices = price_flags({"north": 1, "west": 1})
+    record = with_west(*prices, code=2)
+    assert codes(record) == {("west", "mixed_devices")} and not record["winners"]
+    Path("suite.yaml").write_text(f"{Path('suite.yaml').read_text()}pays_for: nodes\n")
+    caveats = " ".join(with_west(*prices, "--allow", "hardware", code=0)["caveats"])
+    assert "unlike devices" in caveats and "differ in devices" in caveats and "2 of a node's 4 devices" in caveats
+
+
+@pytest.mark.parametrize(
+    ("names", "are"),
+    [
+        (["NVIDIA H100 80GB HBM3", "NVIDIA H100 PCIe"], True),
+        (["NVIDIA H100 80GB HBM3", "NVIDIA H200"], True),
+        (["AMD Instinct MI300X", "Aqua Vanjaram [Instinct MI300X]"], False),
+        (["AMD Instinct MI325X", "AMD Instinct MI325X OAM"], False),
+    ],
+)
+def test_two_names_of_one_model_are_not_unlike_devices(names, are):
+    assert are_unlike(names) == are
+
+
+@pytest.mark.slow
+def test_the_size_of_a_node_decides_the_cost_only_as_the_suite_says():
+    make_offer("wide", noise=(1.002, 0.996, 1.001), node_size=8, **THREE["south"])
+    offers = [*labels("south"), "--label", "wide", "wide"]
+    flags = [*offers, *price_flags({"south": 250_000, "wide": 400_000})]  # its devices are a fifth cheaper
+    record = score(*flags, code=2)
+    assert codes(record) == {(None, "idle_devices")} and not record["winners"]
+    assert "wide used only 4 of a node's 8 devices in large" in record["findings"][0]["reason"]
+    assert score(*offers, *price_flags({"south": 250_000, "wide": 600_000}))["winners"] == ["south"]
+
+    Path("suite.yaml").write_text(f"{SUITE}pays_for: nodes\n")
+    assert score(*flags)["winners"] == ["south"]
+    Path("suite.yaml").write_text(f"{SUITE}pays_for: devices\n")
+    first, _ = score(*flags, "--out", "page.md")["rankings"]["cost"]["standings"]
+    seconds = THREE["south"]["seconds"][0] * np.mean((1.002, 0.996, 1.001))
+    euros = seconds * (400_000 / 2 / (5 * 365.25 * 86400 * 0.8) + 4 * 520 / 3.6e6 * 1.2 * 0.25)
+    assert first["offer"] == "wide"
+    assert first["benchmarks"]["large"]["mean"] == approx(euros / tokens("large") * 1e9, rel=1e-4)
+    assert "whole nodes" not in Path("page.md").read_text()
+
+
+@pytest.mark.slow
+def test_idle_devices_under_a_nodes_sensor_decide_no_award_on_energy():
+    Path("suite.yaml").write_text(f"{SUITE}award: energy\npays_for: devices\n")
+    make_offer("narrow", watts=2000.0, sensor="node")
+    make_offer("wide", watts=2600.0, sensor="node", node_size=8)
+    record = score(*labels("narrow", "wide", suffix=""), code=2)
+    assert codes(record) == {(None, "idle_devices")} and "--scope accelerators" in record["findings"][0]["reason"]
+
+
+def test_a_package_counts_as_people_send_it_and_a_wrong_path_fails_no_vendor():
+    shutil.unpack_archive("west.tar.gz", "mail/offer")
+    for path in list(Path("mail").rglob("*")):
+        path.with_name(f"._{path.name}").write_bytes(b"\0\5\26\7")
+    Path("mail/offer/runs/.DS_Store").touch()
+    shutil.make_archive("again", "gztar", "mail")
+    for path in ("mail", "again.tar.gz"):
+        record = score("--label", "west", path)
+        assert record["winners"] == ["west"] and "without a package" not in str(record["caveats"])
+    Path("holder").mkdir()
+    shutil.copy("west.tar.gz", "holder/west.tar")
+    assert "has no folder of the suite's" in refusal("score", "suite.yaml", "--label", "west", "holder")
+    assert "ends in .tar.gz" in refusal("score", "suite.yaml", "--label", "west", "holder/west.tar")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("passed", "wanted"), [(True, set()), (False, {"run_failed"}), (None, {"lacks_benchmark"})])
+def test_a_self_test_is_judged_by_its_record(passed, wanted):
+    Path("suite.yaml").write_text(f"{SUITE}  - {{name: selftest, run: selftest}}\n")
+    folder = job_folder("west", "selftest")
+    folder.mkdir(parents=True)
+    (folder.parents[1] / "selftest_text").mkdir()
+    (folder / "selftest.txt").write_text("3 passed, 0 failed, 0 skipped.\n")
+    if passed is not None:
+        write_record(folder / "selftest.json", "selftest", {"passed": passed, "checks": {}})
+    perjoule("pack", "west", "--out", "tested.tar.gz")
+    assert {code for _, code in codes(score(*labels("tested"), code=len(wanted)))} == wanted
 
 
 @pytest.mark.slow
@@ -324,6 +403,7 @@ def test_the_suite_names_the_criterion_that_decides():
         ([*labels("north"), *price_flags({"nroth": 1})], "Did you mean north"),
         ([*labels("north", "south"), *price_flags({"north": 1})], "--node-price south=PRICE"),
         ([*labels("north"), *price_flags({"north": "250.000"})], "thousands or decimals"),
+        ([*labels("north"), *price_flags({"north": 0})], "--node-price is 0"),
         ([*labels("north"), "--allow", "batch"], "may_change"),
         ([*labels("north"), "--out", "page.csv"], ".html or .md"),
     ],

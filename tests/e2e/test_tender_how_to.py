@@ -130,6 +130,8 @@ def test_the_how_to_leads_from_the_suite_through_three_offers_to_an_acceptance(s
     typed("pack acceptance")
     shutil.unpack_archive("acceptance.tar.gz", "accepted")
     assert next(Path("accepted").rglob("selftest.txt")).read_text().endswith(" skipped.\n")
+    record = read_json(next(Path("accepted").rglob("selftest.json")))
+    assert record["passed"] is True and "job" in record["checks"]
 
 
 def test_the_examples_plan_their_jobs_as_they_are(slurm):

@@ -75,7 +75,7 @@ def job_folder(offer, benchmark, repeat=0):
     return Path(offer, benchmark, "000000", f"{repeat:06d}_benchmark", "work")
 
 
-def make_job(path, seconds, watts, work, given=None, code=None, defaults=None, **options):
+def make_job(path, seconds, watts, work, given=None, code=None, defaults=None, node_size=4, **options):
     """One run with its job.json. `given` are the parameters that were set, beside or in place of the suite's."""
     make_run(path, seconds, watts, **{**work, **options})
     folder, (own_code, own_defaults) = RunFolder(path), _digests()
@@ -87,7 +87,7 @@ def make_job(path, seconds, watts, work, given=None, code=None, defaults=None, *
     parameters |= {"precision": spec["precision"], "repeats": 3, "nodes": 1, **(given or {})}
     parameters = {name: value for name, value in parameters.items() if value is not None}
     submission = {"given": sorted(parameters), "tags": [work["model"], "synthetic"]}
-    submission["defaults_digest"] = defaults or own_defaults
+    submission.update(defaults_digest=defaults or own_defaults, devices_per_node=node_size)
     provenance = {"parameters": {name: str(value) for name, value in parameters.items()}, "submission": submission}
     job = {"labels": {"dataset": "Synthetic"}, "spec": spec, "world": lead["world"], "provenance": provenance}
     write_record(folder.job, "job", job)
@@ -107,7 +107,8 @@ def make_offer(folder, seconds=(20.0, 12.0, 10.0), watts=600.0, noise=NOISE, **o
 
 
 def remake(offer, benchmark, seconds=12.0, watts=600.0, **options):
-    """Replaces the runs of one benchmark."""
+    """Replaces the runs of one benchmark, by default with runs on the same system."""
+    options.setdefault("system", read_json(job_folder(offer, benchmark) / "job.json")["spec"]["system"])
     shutil.rmtree(Path(offer, benchmark))
     for repeat, factor in enumerate(NOISE):
         make_job(job_folder(offer, benchmark, repeat), seconds * factor, watts, WORK[benchmark], **options)

@@ -83,12 +83,14 @@ class Ownership:
             )
 
     @property
-    def assumptions(self) -> str:
+    def spread(self) -> str:
         prices = "; ".join(f"{name}: {price:,.15g}".removeprefix(": ") for name, price in self.node_prices.items())
-        return (
-            f"A node's price ({prices}) is spread over {self.years:g} years at {self.utilisation * 100:g}% "
-            "utilisation, and a run pays for whole nodes."
-        )
+        use = f"{self.years:g} years at {self.utilisation * 100:g}% utilisation"
+        return f"A node's price ({prices}) is spread over {use}"
+
+    @property
+    def assumptions(self) -> str:
+        return f"{self.spread}, and a run pays for whole nodes."
 
 
 @dataclass(frozen=True)

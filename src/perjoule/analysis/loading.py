@@ -14,7 +14,7 @@ from typing import Any
 from perjoule.analysis.description import printable
 from perjoule.analysis.findings import UNDECIDED, Finding
 from perjoule.analysis.imports import is_table, read_table
-from perjoule.analysis.package import Package, check_self_contained, is_package, open_package
+from perjoule.analysis.package import MANIFEST, Package, check_self_contained, is_package, open_package
 from perjoule.analysis.recompute import recompute
 from perjoule.analysis.reconciling import (
     with_all_logged_figures,
@@ -88,9 +88,7 @@ def load_runs(
             _load_package(path, catalog)
             continue
         if is_package(path):
-            package = open_package(path)
-            package.require_intact()
-            _load_package(package, catalog)
+            _load_intact(path, catalog)
             continue
         files = _tables_in(path) if tables else []
         if files:
@@ -100,7 +98,10 @@ def load_runs(
             real = os.path.realpath(entry)
             if real not in visited:
                 visited.add(real)
-                _load(entry, catalog)
+                if entry.name == MANIFEST and is_package(entry.parent):
+                    _load_intact(entry.parent, catalog)
+                else:
+                    _load(entry, catalog)
     runs, differing = without_copies(catalog.runs)
     catalog.runs = with_one_name_for_each_device(with_checked_dates(with_all_logged_figures(runs), as_of))
     catalog.unread = list(dict.fromkeys([*catalog.unread, *differing]))
@@ -109,6 +110,12 @@ def load_runs(
     if from_samples and catalog.imported:
         raise InputError(f"{catalog.imported[0].folder} is imported, and has no samples. Drop it, or --recompute.")
     return catalog
+
+
+def _load_intact(path: Path, catalog: Catalog) -> None:
+    package = open_package(path)
+    package.require_intact()
+    _load_package(package, catalog)
 
 
 def _load_package(package: Package, catalog: Catalog) -> None:
@@ -168,7 +175,10 @@ def _named_file(path: Path) -> Path:
 
 
 def _walk(folder: Path, seen: set[str], catalog: Catalog) -> Iterator[Path]:
-    """Yields each result.json and study.json, also where it is missing. A study's trials are no benchmark runs."""
+    """Yields each result.json and study.json, also where it is missing, and the manifest of each unpacked package.
+
+    A study's trials are no benchmark runs.
+    """
     real = os.path.realpath(folder)
     if real in seen:
         return
@@ -180,6 +190,9 @@ def _walk(folder: Path, seen: set[str], catalog: Catalog) -> Iterator[Path]:
         catalog.skip("damaged", f"{folder} cannot be read: {error.strerror}.")
         return
     names = sorted(entries)
+    if MANIFEST in entries and is_package(folder) and not _is_in_a_package(folder, catalog):
+        yield folder / MANIFEST  # only that says which runs were unfinished
+        return
     if STUDY_FILE in entries or (JOURNAL_FILE in entries and _is_study_journal(folder / JOURNAL_FILE)):
         yield folder / STUDY_FILE
         return
@@ -204,6 +217,10 @@ def _walk(folder: Path, seen: set[str], catalog: Catalog) -> Iterator[Path]:
     elif not inner and _JUBE_JOB.fullmatch(folder.name):
         yield RunFolder(folder / "work").result
     yield from inner
+
+
+def _is_in_a_package(folder: Path, catalog: Catalog) -> bool:
+    return any(folder.is_relative_to(package.root) for package in catalog.packages)
 
 
 def _origin(folder: Path) -> Path | None:
@@ -256,7 +273,7 @@ def _dated(run: StoredRun) -> StoredRun:
 
 def _from_samples(run: StoredRun, stored: dict[str, Any], catalog: Catalog) -> StoredRun:
     try:
-        if any(run.folder.is_relative_to(package.root) for package in catalog.packages):
+        if _is_in_a_package(run.folder, catalog):
             check_self_contained(RunFolder(run.folder), run.status)
         result, differences = recompute(RunFolder(run.folder), stored)
         again = run_from(result, run.folder)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,15 +12,18 @@ from perjoule.analysis.description import printable
 from perjoule.analysis.findings import FAILED, UNDECIDED, Finding, overall
 from perjoule.analysis.loading import load_runs
 from perjoule.analysis.loads import near_limits
-from perjoule.analysis.package import NoRoom, Package, is_package, open_package
+from perjoule.analysis.package import ASK_AGAIN, MANIFEST, NoRoom, Package, is_package, open_package
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.roles import CODE, UNASKED, group_by, traits_of
 from perjoule.analysis.run import StoredRun
 from perjoule.analysis.suite import SuiteEntry, SuiteFile
 from perjoule.analysis.trust import has_sensor
+from perjoule.core.accelerators import peak_tflops, system_of
 from perjoule.core.errors import InputError
+from perjoule.core.files import read_record
 from perjoule.core.metrics import Metric
-from perjoule.core.run_folder import OK, SELFTEST_REPORT
+from perjoule.core.platforms import CPU
+from perjoule.core.run_folder import OK, SELFTEST_RECORD
 
 _AS_WRITTEN = "the package as `perjoule pack` wrote it, from runs that were not edited"
 _WHOLE = "a package of the whole suite, after `perjoule run --resume` has finished it"
@@ -38,6 +40,7 @@ _REQUESTS = {
     "run_failed": "a new run of {} in which every job succeeds",
     "changed_parameter": "a new run of {} with the suite's parameters",
     "mixed_settings": "the runs of one configuration of {}",
+    "mixed_devices": "a run of the whole suite on the devices that are offered",
     "code_differs": "a new run of the suite with the unchanged perjoule that you issued",
     "beyond_limits": "a new run of {} that stays within the suite's latency limits",
     "other_scope": "energy figures that cover the same parts of the machine as the others'",
@@ -46,7 +49,7 @@ _REQUESTS = {
 }
 _NEW_MEASUREMENT = "a new, sound measurement of {}"
 _MOST_CHANGES = 4
-_SELFTEST_TOTALS = re.compile(r"^\d+ passed, (\d+) failed, \d+ skipped\.$", re.MULTILINE)
+HARDWARE = "hardware"  # the word of --allow for an offer that ran on several models of device
 
 
 @dataclass
@@ -76,12 +79,34 @@ class Offer:
     def has_failed(self) -> bool:
         return overall(self.findings) == FAILED
 
+    @property
+    def device_names(self) -> list[str]:
+        """The models that its scored benchmarks ran on."""
+        names: set[str] = set()
+        for setting in self.settings.values():
+            names.update((setting.traits["device_name"] or "").split(" + "))
+        return sorted(names - {""})
+
+    @property
+    def node_size(self) -> float:
+        """The devices of a node: as many as its site says, and at least as many as any of its runs used."""
+        return max(max(run.submission.devices_per_node, _devices_per_node(run)) for run in self.runs)
+
+    def node_share(self, benchmark: str) -> float:
+        """Returns the share of its nodes' devices that a benchmark used. A CPU's processes share all its cores."""
+        run = self.settings[benchmark].runs[0]
+        return 1.0 if run.traits.get("device") == CPU.name else _devices_per_node(run) / self.node_size
+
     def fail(self, code: str, reasons: Iterable[str], benchmark: str = "") -> None:
         """Adds one finding for all the reasons, if there are any."""
         distinct = list(dict.fromkeys(reasons))
         if distinct:
             more = f" (and {len(distinct) - 1:,} more like it)" if len(distinct) > 1 else ""
             self.findings.append(Finding(code, FAILED, printable(distinct[0].rstrip(". ") + more), benchmark))
+
+
+def _devices_per_node(run: StoredRun) -> float:
+    return run.traits["devices"] / (run.traits["nodes"] or 1)
 
 
 def requests(findings: Iterable[Finding]) -> list[str]:
@@ -98,15 +123,14 @@ def speed_metric(entry: SuiteEntry, setting: RunGroup) -> Metric:
 
 def check_offer(suite: SuiteFile, name: str, path: Path, codes: Collection[str], allow: Collection[str] = ()) -> Offer:
     """Reads an offer from its raw samples, and holds it against the suite and against the `codes` it may have run."""
-    if not (path.is_dir() or is_package(path)):
-        raise InputError(f"the offer {name}, {path}, is neither a package nor a folder. Check the path.")
+    path = _located(suite, name, path)
     offer = Offer(name, path)
     try:
         package = open_package(path) if is_package(path) else Package(path, path)
     except NoRoom:
         raise
     except InputError as error:
-        offer.fail("damaged", [str(error)])
+        offer.fail("damaged", [str(error).removesuffix(ASK_AGAIN)])
         return offer
     offer.digest, offer.has_checksums = package.digest, package.has_manifest
     offer.fail("bad_checksum", package.faults)
@@ -123,23 +147,57 @@ def check_offer(suite: SuiteFile, name: str, path: Path, codes: Collection[str],
         by_folder[run.folder.relative_to(path).parts[:1]].append(run._replace(set_name=name))
     for entry in suite.entries:
         if entry.is_selftest:
-            _check_selftest(offer, entry, package.root / entry.name)
+            _check_selftest(offer, entry, package)
         else:
             _check_benchmark(offer, entry, by_folder[entry.name,])
     offer.other_runs = len(catalog.runs) - len(offer.runs)
     if CODE not in allow:
         offer.fail("code_differs", _other_code(offer.runs, codes, bool(suite.codes)))
+    if HARDWARE not in allow and not offer.has_failed and are_unlike(offer.device_names):
+        reason = (
+            f"it ran on unlike devices ({', '.join(offer.device_names)}), so its figures are not those of one machine. "
+            f"If that mixture is what is offered, `--allow {HARDWARE}` ranks it"
+        )
+        offer.findings.append(Finding("mixed_devices", UNDECIDED, reason))
     return offer
 
 
-def _check_selftest(offer: Offer, entry: SuiteEntry, folder: Path) -> None:
-    reports = sorted(folder.rglob(SELFTEST_REPORT))
-    if not reports:
+def are_unlike(device_names: Collection[str]) -> bool:
+    """Whether these are several models. A trainer and a sensor may have different names for one."""
+    models = {system_of(name) or peak_tflops(name) or name for name in device_names}
+    return len(models) > 1 or len(set(map(peak_tflops, device_names)) - {None}) > 1
+
+
+def _located(suite: SuiteFile, name: str, path: Path) -> Path:
+    """Returns the package or the suite's folder at a path. A buyer's wrong path must not fail a vendor."""
+    if not path.exists():
+        raise InputError(f"the offer {name}, {path}, is neither a package nor a folder. Check the path.")
+    if is_package(path) or any((path / entry.name).is_dir() for entry in suite.entries):
+        return path
+    if not path.is_dir():
+        raise InputError(
+            f"the offer {name}, {path}, is no package, whose name ends in .tar.gz. If it was renamed, name it so "
+            "again. If it is another kind of archive, unpack it and give the folder."
+        )
+    unpacked = [manifest.parent for manifest in path.rglob(MANIFEST) if is_package(manifest.parent)]
+    if len(unpacked) != 1:
+        raise InputError(
+            f"the offer {name}, {path}, has no folder of the suite's benchmarks, such as {suite.entries[0].name}. "
+            "Give one package, or the folder that `perjoule run` wrote."
+        )
+    return unpacked[0]
+
+
+def _check_selftest(offer: Offer, entry: SuiteEntry, package: Package) -> None:
+    records = sorted((package.root / entry.name).rglob(SELFTEST_RECORD))
+    if not records:
         offer.fail("lacks_benchmark", ["the offer has no report of the self-test"], entry.name)
-    for report in reports:
-        totals = _SELFTEST_TOTALS.search(report.read_text(encoding="utf-8", errors="replace"))
-        if not totals or totals[1] != "0":
-            offer.fail("run_failed", ["the self-test did not pass"], entry.name)
+    for path in records:
+        try:
+            if read_record(path, "selftest").get("passed") is not True:
+                offer.fail("run_failed", ["the self-test did not pass"], entry.name)
+        except InputError as error:
+            offer.fail("damaged", [package.reworded(str(error))], entry.name)
 
 
 def _check_benchmark(offer: Offer, entry: SuiteEntry, runs: list[StoredRun]) -> None:

@@ -38,7 +38,8 @@ _MAX_HEADER_BYTES = 2**16  # tarfile reads a header whole, however long it claim
 _MAX_MANIFEST_BYTES = 2**27
 _MAX_DEPTH = 32
 _CHUNK = 2**20
-_ASK_AGAIN = "Ask for the file as `perjoule pack` wrote it."
+_DESKTOP_FILES = (".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini")
+ASK_AGAIN = "Ask for the file as `perjoule pack` wrote it."
 
 
 class NoRoom(InputError):
@@ -66,7 +67,7 @@ class Package(NamedTuple):
 
     def require_intact(self) -> None:
         if self.faults:
-            raise InputError(f"{self.path} was changed after it was packed: {self.faults[0]}. {_ASK_AGAIN}")
+            raise InputError(f"{self.path} was changed after it was packed: {self.faults[0]}. {ASK_AGAIN}")
 
 
 def is_package(path: Path) -> bool:
@@ -167,13 +168,13 @@ def _unpack(path: Path, scratch: Path) -> None:
         try:
             _unpack_members(_RationedStream(unpacked, unpacked_limit(path.stat().st_size)), scratch)
         except InputError as error:
-            raise InputError(f"{path} is refused, since {error}. {_ASK_AGAIN}") from None
+            raise InputError(f"{path} is refused, since {error}. {ASK_AGAIN}") from None
         except (tarfile.TarError, zlib.error, OSError, EOFError, ValueError, RecursionError) as error:
             if is_disk_full(error):
                 remedy = "Set TMPDIR to a folder with more room."
                 raise NoRoom(f"{path} cannot be unpacked, since {scratch.parent} is full. {remedy}") from None
             cause = printable(getattr(error, "strerror", None) or error)
-            raise InputError(f"{path} is damaged, or is no package ({cause:.100}). {_ASK_AGAIN}") from None
+            raise InputError(f"{path} is damaged, or is no package ({cause:.100}). {ASK_AGAIN}") from None
 
 
 def _unpack_members(stream: _RationedStream, scratch: Path) -> None:
@@ -208,12 +209,19 @@ def _checked_name(member: tarfile.TarInfo) -> PurePosixPath:
 
 
 def _root(path: Path, scratch: Path) -> Path:
-    """Returns the folder that holds all else: the archive's only one, or the archive itself."""
-    entries = list(scratch.iterdir())
-    root = entries[0] if len(entries) == 1 and entries[0].is_dir() else scratch
-    if not (root / MANIFEST).is_file():
-        raise InputError(f"{path} is no package, since it has no {MANIFEST}. {_ASK_AGAIN}")
+    """Returns the folder that holds all else. Whoever packed it again may have put more folders around it."""
+    root = scratch
+    while not (root / MANIFEST).is_file():
+        inside = [entry for entry in root.iterdir() if not _is_litter(entry.name)]
+        if len(inside) != 1 or not inside[0].is_dir():
+            raise InputError(f"{path} is no package, since it has no {MANIFEST}. {ASK_AGAIN}")
+        root = inside[0]
     return root
+
+
+def _is_litter(name: str) -> bool:
+    """Whether a desktop left this file in a folder that it showed or packed. perjoule reads no such file."""
+    return name.startswith("._") or name in _DESKTOP_FILES
 
 
 def _verified(package: Package) -> Package:
@@ -229,7 +237,7 @@ def _verified(package: Package) -> Package:
     except InputError as error:
         raise InputError(package.reworded(str(error))) from None
     except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"the manifest of {package.path} is damaged ({error!r:.80}). {_ASK_AGAIN}") from None
+        raise InputError(f"the manifest of {package.path} is damaged ({error!r:.80}). {ASK_AGAIN}") from None
     return package._replace(has_manifest=True, faults=tuple(faults), unread=tuple(unread))
 
 
@@ -241,11 +249,12 @@ def _faults(root: Path, checksums: dict[str, str]) -> list[str]:
             path = Path(folder, file_name)
             name = path.relative_to(root).as_posix()
             if path.is_symlink():
-                raise InputError(f"{path} is a link, and a package has none. {_ASK_AGAIN}")
+                raise InputError(f"{path} is a link, and a package has none. {ASK_AGAIN}")
             if name == MANIFEST or not path.is_file():
                 continue
             if name not in checksums:
-                faults.append(f"{name} is not in the manifest")
+                if not _is_litter(file_name):
+                    faults.append(f"{name} is not in the manifest")
             elif checksums.pop(name) != sha256_of(path):
                 faults.append(f"{name} does not have its checksum")
     faults += [f"{name} is missing" for name in checksums]

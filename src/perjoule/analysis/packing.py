@@ -18,7 +18,7 @@ from perjoule.analysis.package import MANIFEST, MAX_FILES, SUFFIXES, SUITE_COPY,
 from perjoule.analysis.run import StoredRun
 from perjoule.core.errors import InputError
 from perjoule.core.files import read_record, replacing, stamp
-from perjoule.core.run_folder import SELFTEST_REPORT, RunFolder
+from perjoule.core.run_folder import SELFTEST_RECORD, SELFTEST_REPORT, RunFolder
 from perjoule.core.secrets import mask, masked, secrets_in, without_secrets
 from perjoule.core.study_record import STUDY_FILE
 from perjoule.core.version import __version__
@@ -96,6 +96,8 @@ def _contents(folder: Path, catalog: Catalog) -> Iterator[File]:
     for report in sorted(folder.rglob(SELFTEST_REPORT)):
         verdicts = _masked_text(report, _secrets_of_site(report.parent.parent.parent)).partition(b"\n\n")[0]
         yield report, verdicts + b"\n"  # the rest of it quotes logs
+    for record in sorted(folder.rglob(SELFTEST_RECORD)):
+        yield record, _as_json(masked(read_record(record, "selftest")))
 
 
 def _secrets_of_site(origin: Path | None) -> set[str]:

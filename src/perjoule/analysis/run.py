@@ -83,6 +83,7 @@ class Submission(NamedTuple):
     given: frozenset[str] = frozenset()  # the parameters that were set, by their names for -p
     tags: frozenset[str] = frozenset()  # those that choose the work
     code: str = ""  # the digests of its code and of its scripts' defaults
+    devices_per_node: int = 0  # as its site says. It is 0 where that is unknown.
 
 
 class StoredRun(NamedTuple):
@@ -271,7 +272,8 @@ def _submission(provenance: dict[str, Any]) -> Submission:
     if not (stored and code):
         return Submission()
     given, tags = frozenset(map(printable, stored["given"])), frozenset(map(printable, stored["tags"]))
-    return Submission(given, tags, printable(short_code(code, stored["defaults_digest"])))
+    size = int(_number(stored.get("devices_per_node"), "devices_per_node") or 0)
+    return Submission(given, tags, printable(short_code(code, stored["defaults_digest"])), size)
 
 
 @functools.lru_cache(maxsize=4096)

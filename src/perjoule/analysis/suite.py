@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SPEED, ENERGY, COST = "speed", "energy", "cost"
+NODES, DEVICES = "nodes", "devices"
 # These say where a job runs and how it is started, so every suite leaves them to the machine.
 SITE_PARAMETERS = frozenset(
     (
@@ -51,6 +52,7 @@ class SuiteFile(NamedTuple):
     entries: list[SuiteEntry]
     award: str | None = None  # SPEED, ENERGY or COST
     codes: tuple[str, ...] = ()  # those that runs may have executed. Empty: that of the perjoule which scores them.
+    pays_for: str | None = None  # NODES or DEVICES, in a benchmark that uses only a part of a node
 
     @property
     def scored(self) -> list[SuiteEntry]:

@@ -17,7 +17,7 @@ from perjoule.analysis.offers import Offer, speed_metric
 from perjoule.analysis.reconciling import identity
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.run import SMALLEST
-from perjoule.analysis.scopes import ACCELERATORS
+from perjoule.analysis.scopes import ACCELERATORS, NODE
 from perjoule.analysis.scores import (
     WIDEST_TIE,
     BreakEven,
@@ -32,7 +32,7 @@ from perjoule.analysis.scores import (
     variance_of,
     weight_margin,
 )
-from perjoule.analysis.suite import COST, ENERGY, SPEED, SuiteEntry, SuiteFile
+from perjoule.analysis.suite import COST, DEVICES, ENERGY, NODES, SPEED, SuiteEntry, SuiteFile
 from perjoule.core.errors import InputError, suggest
 from perjoule.core.metrics import LOWER
 from perjoule.core.statistics import Estimate
@@ -63,9 +63,11 @@ class Ranking:
     @property
     def winners(self) -> list[str]:
         """The leader and those that tie with it. There are none while an offer that might win cannot be placed."""
-        if self.obstacles or not self.standings:
-            return []
-        return [self.standings[0].offer, *self.standings[0].tied_with]
+        return [] if self.obstacles else self.leaders
+
+    @property
+    def leaders(self) -> list[str]:
+        return [self.standings[0].offer, *self.standings[0].tied_with] if self.standings else []
 
     @property
     def break_evens(self) -> list[BreakEven]:
@@ -272,9 +274,48 @@ def _by_energy(suite: SuiteFile, offers: list[Offer], tariff: Tariff) -> Ranking
         for name in by_scopes[other]:
             obstacles[name].append(_other_scope(other, chosen, tariff))
     ranking = ranking_of(ENERGY, suite, by_scopes[chosen], set())
+    ranked = [offer for offer in offers if offer.name in by_scopes[chosen]]
+    if_shared: dict[str, dict[str, list[float]]] = {}
+    for offer in ranked:
+        if_shared[offer.name] = {}
+        for name, values in by_scopes[chosen][offer.name].items():
+            if_shared[offer.name][name] = [value / _energy_share(offer, name, tariff) for value in values]
+    _doubt_idle_devices(ranking, ranking_of(ENERGY, suite, if_shared, set()), suite, ranked)
     ranking.obstacles |= obstacles
     ranking.scopes = tuple(dict.fromkeys(chosen))
     return ranking
+
+
+def _energy_share(offer: Offer, benchmark: str, tariff: Tariff) -> float:
+    """Returns the least share of its energy that a benchmark needed. A node's sensor reads idle devices too."""
+    metering = tariff.metering(offer.settings[benchmark])
+    return offer.node_share(benchmark) if metering and metering.scope == NODE else 1.0
+
+
+def unequal_use(suite: SuiteFile, offers: Sequence[Offer]) -> list[str]:
+    """Says which offers left more of their nodes idle than others did, in which benchmark."""
+    said = []
+    for entry in suite.scored:
+        fullest = max((offer.node_share(entry.name) for offer in offers), default=1)
+        for offer in offers:
+            if (share := offer.node_share(entry.name)) < fullest:
+                used = f"{share * offer.node_size:g} of a node's {offer.node_size:g} devices"
+                said.append(f"{offer.name} used only {used} in {entry.name}")
+    return said
+
+
+def _doubt_idle_devices(ranking: Ranking, if_shared: Ranking, suite: SuiteFile, offers: Sequence[Offer]) -> None:
+    """Keeps a ranking open if the size of the nodes decides it, unless the suite has said that it shall."""
+    unequal = unequal_use(suite, offers)
+    if suite.pays_for == NODES or not unequal or set(ranking.leaders) == set(if_shared.leaders):
+        return
+    if ranking.criterion == COST and not suite.pays_for:
+        remedy = f"Say in the suite what a run pays for, with `pays_for: {DEVICES}` or `pays_for: {NODES}`"
+    else:
+        remedy = f"Give `--scope accelerators` to leave them out, or `pays_for: {NODES}` in the suite to count them"
+    outcome = "would be first" if len(if_shared.leaders) == 1 else "would tie"
+    reason = f"{unequal[0]}, and {' and '.join(if_shared.leaders)} {outcome} if idle devices did not count. {remedy}"
+    ranking.obstacles.setdefault("", []).append(Finding("idle_devices", UNDECIDED, reason))
 
 
 def _other_scope(own: tuple[str, ...], others: tuple[str, ...], tariff: Tariff) -> Finding:
@@ -296,13 +337,15 @@ class Bills(NamedTuple):
         return [max(purchase * price_factor + electricity * kwh_factor, SMALLEST) for purchase, electricity in pairs]
 
 
-def bills_of(setting: RunGroup, tariff: Tariff) -> Bills:
-    """Prices the runs of a setting whose energy is judged."""
+def bills_of(suite: SuiteFile, offer: Offer, benchmark: str, tariff: Tariff) -> Bills:
+    """Prices the runs of a benchmark whose energy is judged."""
+    setting = offer.settings[benchmark]
+    nodes = setting.traits["nodes"] * (offer.node_share(benchmark) if suite.pays_for == DEVICES else 1)
     metering, units = tariff.metering(setting), amount(setting.work)[0]
     assert metering
     bills = Bills([], [])
     for rate, watt_hours in zip(setting.values(setting.work.rate), metering.watt_hours, strict=True):
-        bill = tariff.bill(setting, Estimate(watt_hours * units), Estimate(units / rate * setting.traits["nodes"]))
+        bill = tariff.bill(setting, Estimate(watt_hours * units), Estimate(units / rate * nodes))
         bills.purchase.append(bill["purchase"].value)
         bills.electricity.append(bill["cost"].value)
     return bills
@@ -311,16 +354,21 @@ def bills_of(setting: RunGroup, tariff: Tariff) -> Bills:
 def _by_cost(suite: SuiteFile, offers: list[Offer], tariff: Tariff, energy: Ranking) -> Ranking:
     """Ranks the offers that the energy ranking has, since their electricity covers the same parts."""
     metered = {standing.offer for standing in energy.standings}
+    ranked = [offer for offer in offers if offer.name in metered]
     bills, figures = {}, {}
-    for offer in offers:
-        if offer.name in metered:
-            bills[offer.name] = {name: bills_of(setting, tariff) for name, setting in offer.settings.items()}
-            figures[offer.name] = {name: own.totals() for name, own in bills[offer.name].items()}
+    if_shared: dict[str, dict[str, list[float]]] = defaultdict(dict)
+    for offer in ranked:
+        bills[offer.name] = {name: bills_of(suite, offer, name, tariff) for name in offer.settings}
+        figures[offer.name] = {name: own.totals() for name, own in bills[offer.name].items()}
+        for name, own in bills[offer.name].items():
+            of_price = 1.0 if suite.pays_for == DEVICES else offer.node_share(name)
+            if_shared[offer.name][name] = own.totals(of_price, _energy_share(offer, name, tariff))
     ranking = ranking_of(COST, suite, figures, set(suite.shares))
+    _doubt_idle_devices(ranking, ranking_of(COST, suite, if_shared, set(suite.shares)), suite, ranked)
     ranking.obstacles |= {name: findings for name, findings in energy.obstacles.items() if name}
     ranking.scopes = energy.scopes
-    for offer in offers:
-        if offer.name in metered and offer.name != ranking.standings[0].offer:
+    for offer in ranked:
+        if offer.name != ranking.standings[0].offer:
             factor = _level_factor(suite, bills[offer.name], log_score(ranking.standings[0].terms))
             if factor is not None:
                 ranking.level_prices[offer.name] = factor * node_price(offer, tariff)
@@ -379,6 +427,8 @@ def _check_prices(offers: list[Offer], tariff: Tariff) -> None:
         known += {run.traits["system"] for run in offer.runs}
     for name in sorted(tariff.ownership.node_prices.keys() - {"", *known}):
         raise InputError(f"--node-price {name}=... names no offer. {suggest(name, known)}")
+    if 0 in tariff.ownership.node_prices.values():
+        raise InputError("--node-price is 0, with which an offer would win for nothing. Give the price of one node.")
     for offer in offers:
         if not offer.findings:
             node_price(offer, tariff)

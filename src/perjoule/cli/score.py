@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import argparse
+from datetime import datetime, timezone
 from pathlib import Path
 
 from perjoule.analysis.description import printable
 from perjoule.analysis.findings import exit_code
-from perjoule.analysis.offers import check_offer
+from perjoule.analysis.offers import HARDWARE, check_offer
 from perjoule.analysis.roles import CODE
 from perjoule.analysis.tender import COPIES, rank_offers
 from perjoule.cli.common_flags import add_allow_flag, add_cost_flags, print_answer, tariff_from
@@ -30,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar=("NAME", "PATH"),
         help="an offer: its name, and its package or folder; may be repeated",
     )
-    add_allow_flag(parser, "`code` ranks offers whatever code they ran, and `copies` those that have the same runs")
+    about = "rank offers whatever `code` they ran, if they are `copies` of one another, or if one mixes its `hardware`"
+    add_allow_flag(parser, about)
     parser.add_argument("--json", action="store_true", help="print JSON")
     about = "also write the page (.html), or its text (.md); may be repeated"
     parser.add_argument("--out", action="append", type=Path, default=[], metavar="FILE", help=about)
@@ -39,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     tariff, paths = tariff_from(arguments), _offer_paths(arguments.label)
-    for word in sorted(set(arguments.allow) - {CODE, COPIES}):
+    for word in sorted(set(arguments.allow) - {CODE, COPIES, HARDWARE}):
         raise InputError(f"--allow {word} is not for a tender. Name what may differ in the suite's may_change.")
     for path in arguments.out:
         if path.suffix.lower() not in (".html", ".md"):
@@ -52,7 +54,8 @@ def execute(arguments: argparse.Namespace) -> int:
     codes = suite.codes or installed_codes(suite)
     offers = [check_offer(suite, name, path, codes, arguments.allow) for name, path in paths.items()]
     tender = rank_offers(suite, offers, tariff, arguments.allow)
-    write_all({path: page_content(tender_document(tender), path) for path in arguments.out})
+    today = datetime.now(timezone.utc).date()
+    write_all({path: page_content(tender_document(tender, today), path) for path in arguments.out})
     print_answer(as_record(tender) if arguments.json else terminal_sections(tender))
     if arguments.out:
         log.info(f"wrote {', '.join(map(printable, arguments.out))}")

@@ -14,6 +14,7 @@ COMPILED = "compiled"  # --compile-only: no step was asked for
 UNTESTED = "untested"  # --each-node: the job never began on its nodes
 SELFTEST_TEXT = "selftest_text"  # the folder by which a JUBE run is known as a self-test
 SELFTEST_REPORT = "selftest.txt"
+SELFTEST_RECORD = "selftest.json"
 SAYS_OUT_OF_MEMORY = re.compile(
     r"out of memory|OutOfMemory|^MemoryError|can(no|')t allocate memory|unable to allocate|bad_alloc|oom[-_]kill|"
     r"ResourceExhaustedError|_STATUS_ALLOC_FAILED|graph_memory_allocation_error",

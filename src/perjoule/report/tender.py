@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from datetime import date
 from statistics import fmean
 
 from perjoule.analysis.costs import amount
 from perjoule.analysis.offers import Offer, requests, speed_metric
 from perjoule.analysis.scopes import NODE
-from perjoule.analysis.suite import COST, SPEED, SuiteEntry
+from perjoule.analysis.suite import COST, DEVICES, SPEED, SuiteEntry
 from perjoule.analysis.tender import Ranking, Tender, node_price
 from perjoule.core.study_record import Cell, Table
 from perjoule.report.chart import COLOURS, FAINT, Bar, Chart, ChartAxis
@@ -16,7 +17,6 @@ from perjoule.report.tender_details import appendix
 from perjoule.report.tender_words import (
     TITLES,
     caveats,
-    devices_per_node,
     index,
     lead_sentences,
     trouble,
@@ -30,7 +30,7 @@ _MOST_DESCRIBED = 4
 _LOPSIDED = 0.1  # a wider interval reaches much further up than down
 
 
-def tender_document(tender: Tender) -> Document:
+def tender_document(tender: Tender, today: date) -> Document:
     troubles = [trouble(tender, offer) for offer in tender.offers if tender.findings_of(offer)]
     *shown, last = caveats(tender)
     if len(shown) >= _MOST_CAVEATS:
@@ -42,7 +42,8 @@ def tender_document(tender: Tender) -> Document:
         Section("Caveats", [*troubles, *shown, last], look=CAUTION),
     ]
     title = f"Tender {tender.suite.name}: {counted(len(tender.offers), 'offer')}"
-    return Document(title, lead_sentences(tender), first_page, appendix(tender), _verdict(tender), _basis(tender))
+    subtitle = f"{_basis(tender)} Scored on {today}."
+    return Document(title, lead_sentences(tender), first_page, appendix(tender), _verdict(tender), subtitle)
 
 
 def terminal_sections(tender: Tender) -> list[Section]:
@@ -177,13 +178,14 @@ def _benchmarks_in_words(tender: Tender) -> str:
 def _cost_in_words(tender: Tender, cost: Ranking) -> str:
     tariff, owned = tender.tariff, tender.tariff.ownership
     assert owned
-    sizes = {offer.name: f"{max(devices_per_node(offer).values()):g}" for offer in tender.ranked}
+    sizes = {offer.name: f"{offer.node_size:g}" for offer in tender.ranked}
     size = ", ".join(f"{name} {count}" for name, count in sizes.items())
     if len(set(sizes.values())) == 1:
         size = sizes[tender.ranked[0].name]
     cooling = f"{tariff.pue - 1:.0%} more for cooling (a PUE of {tariff.pue:g})" if tariff.pue else "no cooling"
+    paid = "the used share of each node" if tender.suite.pays_for == DEVICES else "whole nodes"
     text = (
-        f"A cost is the price of whole nodes (devices used in each: up to {size}) over {owned.years:g} years at "
+        f"A cost is the price of {paid} (devices in each: {size}) over {owned.years:g} years at "
         f"{owned.utilisation:.0%} utilisation, plus electricity at {f'{tariff.price:g} {tariff.currency}'.strip()} "
         f"per kWh with {cooling}."
     )

@@ -11,7 +11,7 @@ from perjoule.analysis.findings import overall
 from perjoule.analysis.offers import Offer, requests, speed_metric
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.scores import TIE_RISK, lead
-from perjoule.analysis.suite import COST, ENERGY, SuiteEntry
+from perjoule.analysis.suite import COST, DEVICES, ENERGY, SuiteEntry
 from perjoule.analysis.tender import Ranking, Tender, bills_of
 from perjoule.core.files import stamp
 from perjoule.core.statistics import mean
@@ -42,7 +42,8 @@ def appendix(tender: Tender) -> list[Section]:
         settings: list[RunGroup] = []
         for offer in tender.ranked:
             settings += offer.settings.values()
-        method += [tender.tariff.ownership.assumptions, left_out(settings, tender.tariff)]
+        paid = "the share of a node's devices that it uses" if tender.suite.pays_for == DEVICES else "whole nodes"
+        method += [f"{tender.tariff.ownership.spread}, and a run pays for {paid}.", left_out(settings, tender.tariff)]
     return [*sections, Section("Method and caveats", method, anchor="method")]
 
 
@@ -52,6 +53,8 @@ def _checks(tender: Tender) -> Section:
         findings = tender.findings_of(offer)
         sentences = [*map(str, findings), *(f"Ask for {request}." for request in requests(findings))]
         facts = [f"{offer.path}: {len(offer.runs):,} runs, code {', '.join(offer.codes) or 'unknown'}."]
+        if days := sorted({f"{run.date:%Y-%m-%d}" for run in offer.runs if run.date}):
+            facts.append(f"Run on {days[0]}." if len(days) == 1 else f"Run from {days[0]} to {days[-1]}.")
         if offer.other_runs:
             facts.append(f"{offer.other_runs:,} more lie outside the suite's benchmarks, and do not count.")
         if offer.digest:
@@ -98,7 +101,8 @@ def _benchmark_table(tender: Tender, entry: SuiteEntry) -> Table:
             row["Energy covers"] = scope_words(metering.scope)
             per = f"per {amount(setting.work)[1]}"
             if tender.tariff.ownership:
-                row[f"Purchase {per}"] = number(fmean(bills_of(setting, tender.tariff).purchase))
+                bills = bills_of(tender.suite, offer, entry.name, tender.tariff)
+                row[f"Purchase {per}"] = number(fmean(bills.purchase))
             bill = tender.tariff.of(setting)
             for name, title in (("cost", "Electricity"), ("co2_kg", "kg of CO2")):
                 if name in bill:

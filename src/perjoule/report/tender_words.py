@@ -5,12 +5,21 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from perjoule.analysis.offers import Offer, requests
+from perjoule.analysis.offers import Offer, are_unlike, requests
 from perjoule.analysis.roles import CODE
 from perjoule.analysis.scopes import NODE
 from perjoule.analysis.scores import BreakEven
-from perjoule.analysis.suite import COST, ENERGY, SPEED
-from perjoule.analysis.tender import COPIES, DEAREST_POWER, Ranking, Standing, Tender, allowed_differences, node_price
+from perjoule.analysis.suite import COST, DEVICES, ENERGY, SPEED
+from perjoule.analysis.tender import (
+    COPIES,
+    DEAREST_POWER,
+    Ranking,
+    Standing,
+    Tender,
+    allowed_differences,
+    node_price,
+    unequal_use,
+)
 from perjoule.core.statistics import Estimate
 from perjoule.report import wording
 from perjoule.report.wording import compared_to, counted, joined, relative, relative_range, scope_words
@@ -48,6 +57,8 @@ def outcome(ranking: Ranking, in_full: bool = False) -> str:
     if ranking.obstacles:
         unplaced = sorted(filter(None, ranking.obstacles))
         if not (unplaced or in_full):
+            if ranking.obstacles[""][0].code == "idle_devices":
+                return f"The ranking by {title} depends on whether idle devices count."
             return f"The ranking by {title} needs more repeats."
         why = f"{joined(unplaced)} cannot be placed yet" if unplaced else ranking.obstacles[""][0].reason
         return f"The ranking by {title} is undecided, since {why}."
@@ -163,15 +174,14 @@ def caveats(tender: Tender) -> list[str]:
     if rehearsed:
         caveats.append(f"{joined(rehearsed)} only rehearsed on a CPU, with shrunken work.")
     for offer in tender.ranked:
-        devices = {setting.traits["device_name"] for setting in offer.settings.values()}
-        if len(devices) > 1:
-            caveats.append(f"{offer.name} ran the benchmarks on unlike devices: {joined(sorted(map(str, devices)))}.")
+        if are_unlike(offer.device_names):
+            caveats.append(f"{offer.name} ran the benchmarks on unlike devices: {joined(offer.device_names)}.")
     caveats += _unlike_runs(tender)
-    if COST in tender.rankings and (partial := _on_part_of_a_node(tender)):
-        caveats.append(
-            f"The offers' nodes differ in size, and {joined(partial)} used only a part of the larger ones. "
-            "A run pays for its whole nodes, which favours the smaller ones."
-        )
+    if COST in tender.rankings and (unequal := unequal_use(tender.suite, tender.ranked)):
+        if tender.suite.pays_for == DEVICES:
+            caveats.append(f"{joined(unequal, 2)}. The costs assume that jobs can share a node and lose no speed.")
+        else:
+            caveats.append(f"{joined(unequal, 2)}. A run pays for whole nodes, which favours the smaller ones.")
     energy = tender.rankings.get(ENERGY)
     if not energy and tender.ranked:
         caveats.append("No offer measured its energy, so energy and cost are not ranked.")
@@ -183,22 +193,6 @@ def caveats(tender: Tender) -> list[str]:
         caveats.append(f"{joined(loose)} came without a package, so there were no checksums to check.")
     caveats.append("The checks find mistakes and edits, and not a determined forgery. Test the delivered machine.")
     return caveats
-
-
-def devices_per_node(offer: Offer) -> dict[str, float]:
-    """Returns how many devices of a node each benchmark used."""
-    return {name: each.traits["devices"] / (each.traits["nodes"] or 1) for name, each in offer.settings.items()}
-
-
-def _on_part_of_a_node(tender: Tender) -> list[str]:
-    """Returns the benchmarks that left some of a node's devices idle, if the offers' nodes are not all of one size."""
-    sizes, partial = set(), []
-    for offer in tender.ranked:
-        used = devices_per_node(offer)
-        size = max(used.values())
-        sizes.add(size)
-        partial += [name for name, count in used.items() if count < size]
-    return partial if len(sizes) > 1 else []
 
 
 def _unlike_runs(tender: Tender) -> list[str]:

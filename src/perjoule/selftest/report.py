@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Any
 
 from perjoule.core import run_folder
-from perjoule.core.files import read_record, write_text
+from perjoule.core.files import read_record, write_record, write_text
 from perjoule.core.run_folder import OK, OOM, RunFolder
 from perjoule.core.secrets import mask
 from perjoule.results.status import log_tail
@@ -119,7 +119,7 @@ class SelftestReport:
         return {"status": OK if self.passed else run_folder.FAILED, **counts, "report": str(self.path.resolve())}
 
     def write(self) -> None:
-        """Write the report. It holds no environment variables and no job script, which may have secrets in them."""
+        """Write the report and its record, with no environment variables and no job script, which may hold secrets."""
         records = self._records()
         machine = {
             **self._job["labels"],
@@ -135,6 +135,9 @@ class SelftestReport:
         }
         parts = [self.lines(), *([f"== {title}", *lines] for title, lines in sections.items() if lines)]
         write_text(self.path, "\n\n".join("\n".join(part) for part in parts) + "\n")
+        checks = {name: verdict.word for name, verdict in self.verdicts.items()}
+        record = {"passed": self.passed, "checks": checks}
+        write_record(self._folder.path / run_folder.SELFTEST_RECORD, "selftest", record)
 
 
 def _sentence(text: str) -> str:

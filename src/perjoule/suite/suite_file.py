@@ -46,7 +46,7 @@ def read_suite(path: Path) -> SuiteFile:
             entries[written.name.lower()] = _entry(written, path.absolute().parent)
         except InputError as error:
             raise InputError(f"{settings.place('benchmarks', index)}: {error}") from None
-    return SuiteFile(path, printable(file.name), list(entries.values()), file.award, tuple(file.code))
+    return SuiteFile(path, printable(file.name), list(entries.values()), file.award, tuple(file.code), file.pays_for)
 
 
 def installed_codes(suite: SuiteFile) -> tuple[str, ...]:

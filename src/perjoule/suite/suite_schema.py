@@ -38,6 +38,7 @@ def _split(codes: Any) -> list[Any]:
     return codes.replace(",", " ").split() if isinstance(codes, str) and codes else as_list(codes)
 
 
+_LOWER = BeforeValidator(lambda text: str(text).lower())
 Code = Annotated[str, BeforeValidator(_code)]
 Words = Annotated[list[Text], BeforeValidator(as_list)]
 
@@ -58,5 +59,6 @@ class EntrySchema(Schema):
 class SuiteSchema(Schema):
     name: Text
     benchmarks: Annotated[list[EntrySchema], Field(min_length=1)]
-    award: Annotated[Literal["speed", "energy", "cost"] | None, BeforeValidator(lambda text: str(text).lower())] = None
+    award: Annotated[Literal["speed", "energy", "cost"] | None, _LOWER] = None
+    pays_for: Annotated[Literal["nodes", "devices"] | None, _LOWER] = None
     code: Annotated[list[Code], BeforeValidator(_split)] = Field(default_factory=list)
