@@ -20,13 +20,18 @@ _YEAR_S = 365.25 * 86400
 FROM_ENERGY = ("kwh", "facility_kwh", "cost", "co2_kg", "cost_to_own")  # the figures that a narrow scope lowers
 
 
-def amount(work: Work) -> tuple[float, str]:
+def amount(setting: RunGroup) -> tuple[float, str]:
+    """Returns the units of work that a bill is for, and their name."""
+    return setting.runs[0].description.declared.billed_amount(setting.traits) or round_amount(setting.work)
+
+
+def round_amount(work: Work) -> tuple[float, str]:
     return (1e9, "billion tokens") if work.unit == "tokens" else (1e6, f"million {work.unit}")
 
 
 def per_amount(setting: RunGroup, metric: Metric) -> Estimate | None:
     """Seconds from a rate, or watt-hours from an efficiency."""
-    values = [amount(setting.work)[0] / value for value in setting.values(metric)]
+    values = [amount(setting)[0] / value for value in setting.values(metric)]
     return setting.mean_of(values, metric) if values else None
 
 
@@ -153,10 +158,10 @@ class Tariff:
             return {}
         seconds, nodes = per_amount(setting, setting.work.rate), setting.traits["nodes"]
         metering = self.metering(setting)
-        watt_hours = mean(metering.watt_hours).scaled(amount(setting.work)[0]) if metering else None
+        watt_hours = mean(metering.watt_hours).scaled(amount(setting)[0]) if metering else None
         bill = self.bill(setting, watt_hours, seconds.scaled(nodes) if seconds and nodes else None)
         if estimates := unmeasured_watt_hours(setting):
-            return self.unpriced(fmean(estimates) * amount(setting.work)[0]) | bill
+            return self.unpriced(fmean(estimates) * amount(setting)[0]) | bill
         return bill
 
     @property

@@ -341,7 +341,7 @@ def bills_of(suite: SuiteFile, offer: Offer, benchmark: str, tariff: Tariff) -> 
     """Prices the runs of a benchmark whose energy is judged."""
     setting = offer.settings[benchmark]
     nodes = setting.traits["nodes"] * (offer.node_share(benchmark) if suite.pays_for == DEVICES else 1)
-    metering, units = tariff.metering(setting), amount(setting.work)[0]
+    metering, units = tariff.metering(setting), amount(setting)[0]
     assert metering
     bills = Bills([], [])
     for rate, watt_hours in zip(setting.values(setting.work.rate), metering.watt_hours, strict=True):

@@ -124,6 +124,10 @@ class Workload(Generic[AnySpec]):
         """Return the units that all ranks do in one step."""
         return self.work(spec) * ranks
 
+    def billed_amount(self, traits: dict[str, Any]) -> tuple[float, str] | None:
+        """Return the units of work that a bill is for, and their name, where a round number of them says little."""
+        return None
+
     def figures(self, spec: AnySpec, measured: Measured) -> dict[str, Any]:
         """Return its own metrics, by key. What is unknown is None."""
         return {}

@@ -26,7 +26,7 @@ def titles(tariff: Tariff) -> dict[str, str]:
 
 def electricity_table(settings: Sequence[RunGroup], tariff: Tariff) -> Table:
     ordered = list(chain.from_iterable(by_billed_scope(settings, tariff, "facility_kwh")))
-    title = f"Electricity per {amount(settings[0].work)[1]}. {tariff.assumptions}"
+    title = f"Electricity per {amount(settings[0])[1]}. {tariff.assumptions}"
     return _table(title, ordered, tariff, ("facility_kwh", "cost", "co2_kg"))
 
 
@@ -37,7 +37,7 @@ def ownership_table(settings: Sequence[RunGroup], tariff: Tariff) -> Table:
         bill = tariff.of(setting)
         if "purchase" in bill and "cost_to_own" not in bill:
             ordered.append(setting)
-    title = f"Cost to own per {amount(settings[0].work)[1]}"
+    title = f"Cost to own per {amount(settings[0])[1]}"
     return _table(title, ordered, tariff, ("cost_to_own", "purchase", "cost"))
 
 
@@ -61,7 +61,7 @@ def cost_chart(priced: Sequence[RunGroup], tariff: Tariff, colours: dict[str, st
     title = f"Cost to own, {bound_words(shown[0], tariff, 'cost_to_own')}".rstrip(", ")
     remarks = f"Billed scope: {billed_scope(shown[0], tariff)}.", only(len(shown), len(priced), "cheapest")
     chart = chart_of(shown, "cost_to_own", title, *remarks)
-    chart.x = ChartAxis(f"{tariff.currency or 'Cost'} per {amount(shown[0].work)[1]}")
+    chart.x = ChartAxis(f"{tariff.currency or 'Cost'} per {amount(shown[0])[1]}")
     for setting in shown:
         bill = tariff.of(setting)
         purchase = BarPart(f"purchase, {setting.machine}", bill["purchase"].value, colours[setting.machine])

@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from perjoule.analysis.costs import amount
+from perjoule.analysis.costs import amount, round_amount
 from perjoule.analysis.parameters import apart, parameters_of
 from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.summary import accelerators_percent
@@ -143,8 +143,10 @@ def _estimates(report: Report, setting: RunGroup) -> dict[str, Estimate | None]:
     if setting.values(setting.work.efficiency):
         bill = dict.fromkeys(report.tariff.rates)
     bill.update(report.tariff.of(setting))
-    per = amount(setting.work)[1].replace(" ", "_")
-    return estimates | {f"{name}_per_{per}": estimate for name, estimate in bill.items()}
+    units, per = round_amount(setting.work)  # as stored summaries have it, whatever the page shows
+    for name, estimate in bill.items():
+        estimates[f"{name}_per_{per.replace(' ', '_')}"] = estimate and estimate.scaled(units / amount(setting)[0])
+    return estimates
 
 
 def as_json(report: Report) -> str:

@@ -218,7 +218,7 @@ class _Contest:
         return answer._replace(card=answer.card._replace(flag=self._flag(kind)))
 
     def _electricity(self, billed: list[RunGroup]) -> Headline:
-        first, per = billed[0], amount(billed[0].work)[1]
+        first, per = billed[0], amount(billed[0])[1]
         heading = f"Electricity{self.where}, per {per}" if self.where else f"Electricity per {per}"
         if why := self._why_no_cheapest(billed):
             return self._not_ranked(_ELECTRICITY, heading, first, why)
@@ -232,7 +232,7 @@ class _Contest:
         return Headline(_ELECTRICITY, card._replace(value=self._billed(first, main)), "", "")
 
     def _cost_to_own(self, priced: list[RunGroup]) -> Headline:
-        first, per = priced[0], amount(priced[0].work)[1]
+        first, per = priced[0], amount(priced[0])[1]
         heading = f"{CHEAPEST.superlative if len(priced) > 1 else CHEAPEST.heading}{self.where}, per {per}"
         if why := self._why_no_cheapest(priced):
             return self._not_ranked(CHEAPEST, heading, first, why)

@@ -148,8 +148,8 @@ def time_and_energy(settings: Sequence[RunGroup], colours: dict[str, str]) -> Ch
     for at, marker in zip(named, MARKERS, strict=False):
         colour = colours[settings[at].machine]
         chart.curves.append(Curve(settings[at].label, [dots[at]], colour, "", marker, hollow=at not in front))
-    chart.x = ChartAxis(f"Hours per {amount(work)[1]}", from_zero=True)
-    chart.y = ChartAxis(f"kWh per {amount(work)[1]}", from_zero=True)
+    chart.x = ChartAxis(f"Hours per {amount(settings[0])[1]}", from_zero=True)
+    chart.y = ChartAxis(f"kWh per {amount(settings[0])[1]}", from_zero=True)
     return chart
 
 

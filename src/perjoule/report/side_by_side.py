@@ -249,7 +249,7 @@ def speed_against_the_first(comparisons: Sequence[SetComparison], colours: dict[
 def _speed_bars(name: str, pair: Pair, colours: dict[str, str]) -> list[Bar]:
     """Returns the bar of a pair's speed, or none if that has no ratio."""
     for contrast in pair.contrasts:
-        if contrast.metric == pair.a.work.rate and contrast.gain:
+        if contrast.metric == pair.a.leading[0] and contrast.gain:
             label = f"{name}: {_shared(pair, with_work=True)}"
             unsure = contrast.verdict in (UNRELIABLE, IMPORTED)
             return [Bar(label, contrast.gain.scaled(100), _verdict([contrast]), colours[pair.b.machine], unsure)]
@@ -269,18 +269,20 @@ def per_device_section(works: Sequence[Sequence[RunGroup]], colours: dict[str, s
 
 
 def _per_device(setting: RunGroup) -> Estimate:
-    rate = setting.mean(setting.work.rate)
-    assert rate
-    return rate.scaled(1 / setting.traits["devices"])
+    speed = setting.leading[0]
+    mean = setting.mean(speed)
+    assert mean
+    # A speed that a workload names in place of its rate is that of one device already.
+    return mean.scaled(1 / setting.traits["devices"]) if speed == setting.work.rate else mean
 
 
 def _per_device_row(setting: RunGroup) -> dict[str, Cell]:
-    work = setting.work
+    speed, efficiency = setting.leading
     return {
         "Setting": setting.label,
-        f"{work.rate.title} per device": with_margin(_per_device(setting)),
+        f"{speed.title} per device": with_margin(_per_device(setting)),
         "W/device": _mean_text(setting, setting.metrics.get("power_per_device_w")),
-        work.efficiency.title: _mean_text(setting, work.efficiency),
+        efficiency.title: _mean_text(setting, efficiency),
         "Energy": energy_label(setting) or "unknown",
     }
 
@@ -297,5 +299,5 @@ def _per_device_chart(fastest: Sequence[RunGroup], colours: dict[str, str]) -> C
     for machine, marker in zip(machines, MARKERS, strict=False):
         chart.curves.append(Curve(machine, dots[machine], colours[machine], marker=marker))
     chart.x = device_axis(fastest)
-    chart.y = ChartAxis(f"{fastest[0].work.rate.title} per device", from_zero=True)
+    chart.y = ChartAxis(f"{fastest[0].leading[0].title} per device", from_zero=True)
     return chart

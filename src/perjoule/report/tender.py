@@ -202,7 +202,7 @@ def _speed_row(tender: Tender, entry: SuiteEntry, name: str) -> list[Cell]:
 
 def _cost_row(tender: Tender, entry: SuiteEntry, name: str, cost: Ranking) -> list[Cell]:
     figures = {standing.offer: standing.figures[entry.name] for standing in cost.standings}
-    per = amount(tender.ranked[0].settings[entry.name].work)[1]
+    per = amount(tender.ranked[0].settings[entry.name])[1]
     cells: list[Cell] = [f"{name}: {tender.tariff.currency or 'Cost'} per {per}"]
     for offer in tender.ranked:
         metering = tender.tariff.metering(offer.settings[entry.name])

@@ -99,7 +99,7 @@ def _benchmark_table(tender: Tender, entry: SuiteEntry) -> Table:
         if metering := tender.tariff.metering(setting):
             row[setting.work.efficiency.title] = with_margin(mean([1 / each for each in metering.watt_hours]))
             row["Energy covers"] = scope_words(metering.scope)
-            per = f"per {amount(setting.work)[1]}"
+            per = f"per {amount(setting)[1]}"
             if tender.tariff.ownership:
                 bills = bills_of(tender.suite, offer, entry.name, tender.tariff)
                 row[f"Purchase {per}"] = number(fmean(bills.purchase))

@@ -117,6 +117,11 @@ class Probes(Workload[ProbesSpec]):
         """Returns 0, since a step lasts a fixed time and each rank counts what it got done."""
         return 0
 
+    def billed_amount(self, traits: dict[str, Any]) -> tuple[float, str] | None:
+        """Returns the products in 10^18 operations, since a product's work depends on the matrices' size."""
+        rows = traits.get("matrix_size")
+        return (1e18 / (2 * rows**3), "exaFLOP") if isinstance(rows, int) and 0 < rows < 2**32 else None
+
     def figures(self, spec: ProbesSpec, measured: Measured) -> dict[str, Any]:
         """Returns the rates of the slowest device, which the others would wait for in training."""
         figures, ranks = measured.figures, [record["figures"] for record in measured.records]
