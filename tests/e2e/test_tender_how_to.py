@@ -16,6 +16,8 @@ from support.cluster import cancel_all, private_cluster
 from support.commands import BIN, ROOT, perjoule, read_json, start, wait_for
 from support.forking_python import served
 
+from perjoule.analysis.loading import load_runs
+
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("tender")]
 PAGE = (ROOT / "docs/how-to/tender.md").read_text(encoding="utf-8")
 SECRET = "Tr0ub4dor-3xyz"
@@ -132,6 +134,7 @@ def test_the_how_to_leads_from_the_suite_through_three_offers_to_an_acceptance(s
     assert next(Path("accepted").rglob("selftest.txt")).read_text().endswith(" skipped.\n")
     record = read_json(next(Path("accepted").rglob("selftest.json")))
     assert record["passed"] is True and "job" in record["checks"]
+    assert not load_runs([Path("acceptance.tar.gz")]).findings  # the self-test is no unfinished run
 
 
 def test_the_examples_plan_their_jobs_as_they_are(slurm):

@@ -26,7 +26,7 @@ from perjoule.analysis.run import StoredRun, run_from
 from perjoule.core.errors import InputError, is_disk_full
 from perjoule.core.files import read_record
 from perjoule.core.migrations import end_of_undated_run
-from perjoule.core.run_folder import COMPILED, OK, SELFTEST_TEXT, RunFolder
+from perjoule.core.run_folder import COMPILED, OK, SELFTEST_REPORT, SELFTEST_TEXT, RunFolder
 from perjoule.core.secrets import without_secrets
 from perjoule.core.study_record import JOURNAL_FILE, STUDY_FILE, Cell, Study, StudyChart, Table, read_study
 
@@ -197,6 +197,8 @@ def _walk(folder: Path, seen: set[str], catalog: Catalog) -> Iterator[Path]:
         yield folder / STUDY_FILE
         return
     if SELFTEST_TEXT in entries:  # nor are a self-test's
+        return
+    if _JUBE_JOB.fullmatch(folder.name) and (folder / "work" / SELFTEST_REPORT).is_file():  # all that a package has
         return
     if _JUBE_RUN in entries and "planned" in entries:
         planned = len(list((folder / "planned").iterdir()))
