@@ -334,7 +334,7 @@ def test_the_size_of_a_node_decides_the_cost_only_as_the_suite_says():
     flags = [*offers, *price_flags({"south": 250_000, "wide": 400_000})]  # its devices are a fifth cheaper
     record = score(*flags, code=2)
     assert codes(record) == {(None, "idle_devices")} and not record["winners"]
-    assert "wide used only 4 of a node's 8 devices in large" in record["findings"][0]["reason"]
+    assert 'wide used only 4 of a node\'s 8 devices in "large"' in record["findings"][0]["reason"]
     assert score(*offers, *price_flags({"south": 250_000, "wide": 600_000}))["winners"] == ["south"]
 
     Path("suite.yaml").write_text(f"{SUITE}pays_for: nodes\n")

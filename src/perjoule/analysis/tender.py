@@ -293,14 +293,14 @@ def _energy_share(offer: Offer, benchmark: str, tariff: Tariff) -> float:
 
 
 def unequal_use(suite: SuiteFile, offers: Sequence[Offer]) -> list[str]:
-    """Says which offers left more of their nodes idle than others did, in which benchmark."""
+    """Says of each offer that left more of its nodes idle than another did, where that weighs the most."""
     said = []
-    for entry in suite.scored:
-        fullest = max((offer.node_share(entry.name) for offer in offers), default=1)
-        for offer in offers:
-            if (share := offer.node_share(entry.name)) < fullest:
+    for offer in offers:
+        for name in sorted(suite.shares, key=lambda name: -suite.shares[name]):
+            if (share := offer.node_share(name)) < max(other.node_share(name) for other in offers):
                 used = f"{share * offer.node_size:g} of a node's {offer.node_size:g} devices"
-                said.append(f"{offer.name} used only {used} in {entry.name}")
+                said.append(f'{offer.name} used only {used} in "{name}"')
+                break
     return said
 
 
