@@ -48,7 +48,9 @@ def test_the_first_page_decides_on_one_sheet_and_on_a_phone(chromium):
         "forgery",
     ):
         assert words in text
-    assert re.search(r"Scored on \d{4}-\d\d-\d\d\.", text) and "Run on 2023-11-14." in printed.page.inner_text("body")
+    assert re.search(r"Scored on \d{4}-\d\d-\d\d, by cost", text) and "Run on 2023-11-14." in printed.page.inner_text(
+        "body"
+    )
     assert not re.search(r"\b(sets?|settings?|pynvml|scopes?)\b", text)
     assert not printed.complaints and not printed.requests
 

@@ -42,7 +42,7 @@ def tender_document(tender: Tender, today: date) -> Document:
         Section("Caveats", [*troubles, *shown, last], look=CAUTION),
     ]
     title = f"Tender {tender.suite.name}: {counted(len(tender.offers), 'offer')}"
-    subtitle = f"{_basis(tender)} Scored on {today}."
+    subtitle = f"Scored on {today}, by {_criterion(tender)}."
     return Document(title, lead_sentences(tender), first_page, appendix(tender), _verdict(tender), subtitle)
 
 
@@ -61,9 +61,13 @@ def terminal_sections(tender: Tender) -> list[Section]:
     return [*sections, Section("Caveats", caveats(tender))]
 
 
-def _basis(tender: Tender) -> str:
+def _criterion(tender: Tender) -> str:
     meaning = ": purchase and electricity for the same work" if tender.award == COST else ""
-    return f"Ranked over {counted(len(tender.suite.scored), 'weighted benchmark')} by {TITLES[tender.award]}{meaning}."
+    return TITLES[tender.award] + meaning
+
+
+def _basis(tender: Tender) -> str:
+    return f"Ranked over {counted(len(tender.suite.scored), 'weighted benchmark')} by {_criterion(tender)}."
 
 
 def _verdict(tender: Tender) -> Badge:
@@ -183,9 +187,9 @@ def _cost_in_words(tender: Tender, cost: Ranking) -> str:
     if len(set(sizes.values())) == 1:
         size = sizes[tender.ranked[0].name]
     cooling = f"{tariff.pue - 1:.0%} more for cooling (a PUE of {tariff.pue:g})" if tariff.pue else "no cooling"
-    paid = "the used share of each node" if tender.suite.pays_for == DEVICES else "whole nodes"
+    paid = "the devices used" if tender.suite.pays_for == DEVICES else "whole nodes"
     text = (
-        f"A cost is the price of {paid} (devices in each: {size}) over {owned.years:g} years at "
+        f"A cost is the price of {paid} (devices per node: {size}) over {owned.years:g} years at "
         f"{owned.utilisation:.0%} utilisation, plus electricity at {f'{tariff.price:g} {tariff.currency}'.strip()} "
         f"per kWh with {cooling}."
     )
