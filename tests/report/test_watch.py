@@ -133,7 +133,9 @@ def test_a_loss_is_dated_from_a_night_before_it():
 def test_a_change_of_setting_is_in_the_history_and_in_no_mean():
     store(RUNS, *nights([1] * 3), *nights([0.8] * 3, 3, made={"power_limit": 400.0}))
     record = reported(RUNS)[1]
-    assert record["changes"][0]["kind"] == "step" and not record["warnings"]
+    assert record["changes"][0]["kind"] == "step" and [setting["n"] for setting in record["settings"]] == [9, 9]
+    (warning,) = record["warnings"]
+    assert "1 x H100 is not ranked" in warning  # the limit has lasted
 
 
 @pytest.mark.parametrize("same_devices", [False, True])
