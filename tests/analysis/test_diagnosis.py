@@ -382,3 +382,18 @@ def test_the_slowest_gpus_of_a_real_fleet_are_hot_and_draw_too_little(test_data)
     charts = nodes_section(all_fleets, [], lambda _: "#000000", diagnose(settings, all_fleets)).charts
     (power,) = (chart for chart in charts if chart.title.startswith("W/device"))
     assert {label.split()[0] for label in power.y.ticks.values() if label.startswith("GPU-")} == named.keys()
+
+
+def test_a_node_that_is_repeated_as_advised_does_not_speak_for_the_machine():
+    for night in range(4):
+        store_as_jube(RUNS, *each_node(fleet(8), night=night))
+    store_as_jube(RUNS, *each_node({"n003": fleet(8, n003={2: HOT})["n003"]}, night=3, minute=600))
+    shown = perjoule("history", RUNS, "--metrics", "matmul_tflops", "--as-of", "2026-03-06").stdout
+    assert "2026-03-05, when only n003 ran, is 19% lower than the best stable stretch of all nodes" in shown
+
+
+def test_a_draft_does_not_call_a_figure_left_out_that_it_bounds():
+    nodes = fleet(4)
+    store_as_jube(RUNS, *each_node(nodes), *pairs(nodes))
+    said = perjoule("check", RUNS, "--write-contract", "draft.yaml").stdout
+    assert NETWORK in Path("draft.yaml").read_text() and f"Left out {NETWORK} for some settings:" in said

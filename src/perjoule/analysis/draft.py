@@ -48,7 +48,8 @@ def write_draft(
     is_offer = any(package.has_suite for package in catalog.packages)
     hosts = set() if is_offer else _hosts(chain(*groups))
     traits = [traits_of(group[0], UNASKED) for group in groups]
-    checks, left_out = [], []
+    checks: list[dict[str, Any]] = []
+    left_out, lacking = [], []
     for group, own in zip(groups, traits, strict=True):
         where = _where(own, traits, [*_ALWAYS_PINNED, *group[0].own_work])
         everywhere = is_offer or _hosts(group) == hosts
@@ -61,7 +62,10 @@ def write_draft(
                 if doubts:
                     left_out.append(f"{len(doubts)} of {len(group)} runs for {metric.key}: {doubts[0].reason}")
             else:
-                left_out.append(f"{metric.key}: {doubts[0].reason if doubts else 'the runs have no such figure'}")
+                lacking.append((metric.key, doubts[0].reason if doubts else "the runs have no such figure"))
+    bounded = {check["metric"] for check in checks}
+    for key, reason in dict.fromkeys(lacking):
+        left_out.append(f"{key} for some settings: {reason}" if key in bounded else f"{key}: {reason}")
     if not checks:
         raise InputError(f"these runs give no figure to set a bound by. {[*left_out, 'None has finished'][0]}.")
     nodes = yaml.safe_dump({"nodes": compress(hosts)}, width=2**20) if len(hosts) > 1 else ""

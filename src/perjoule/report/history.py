@@ -86,7 +86,12 @@ def findings(track: MetricSeries) -> Iterator[str]:
     if track.baseline and track.ratio:
         ends = dict.fromkeys(line.day(track.baseline.points[at].session) for at in (0, -1))
         best = f"{number(track.baseline.value)}, {' to '.join(ends)}"
-        yield f"{title} on {line.day(-1)} is {latest_in_words(track, 'its best stable stretch')} ({best})."
+        latest, stretch = line.day(-1), "its best stable stretch"
+        before, now = ({run.place for run in line.sessions[at]} for at in (track.baseline.session, -1))
+        if line.is_on_each_node and 2 * len(now) <= len(before):  # nodes that ran again do not speak for the machine
+            latest += f", when only {compress(chain.from_iterable(now))} ran,"
+            stretch = "the best stable stretch of all nodes"
+        yield f"{title} on {latest} is {latest_in_words(track, stretch)} ({best})."
         causes = differences(line, track.baseline.session, len(line.sessions) - 1)
         if causes and not track.changes and track.ratio < 1 - 3 * track.noise.deviation:
             yield f"Changed since then: {causes}."
