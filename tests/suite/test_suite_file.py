@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import pytest
-from support.in_process import refusal
+from support.commands import read_json
+from support.in_process import perjoule, refusal
 from support.offers import SUITE
 
 from perjoule.suite.launch import RunRequest
@@ -136,3 +137,21 @@ def test_a_users_file_is_not_replaced_by_the_suites_copy():
     Path("out").mkdir()
     Path("out/suite.yaml").write_text("mine")
     assert "would replace it" in refusal("run", "suite.yaml", "--out", "out")
+
+
+@pytest.mark.slow
+def test_jobs_are_counted_from_the_plan_and_not_from_its_text():
+    Path("site.yaml").write_text("system: H100\ncores_per_node: 8\n")
+    read("name: t\nbenchmarks: [{name: a, run: gpt2, tags: [synthetic], may_change: [batch_size]}]\n")
+    dry_run = ("run", "suite.yaml", "--site", "site.yaml", "--dry-run", "-p")
+    assert "\njob 7: ready" in perjoule(*dry_run, "preprocess=cat <<END\njob 7: ready\nEND").stdout
+    assert "would run 6 jobs for its 3 repeats" in perjoule(*dry_run, "batch_size=1,2", code=2).stderr
+
+
+@pytest.mark.slow
+def test_a_job_on_a_part_of_a_node_records_the_nodes_size():
+    Path("site.yaml").write_text("scheduler: local\nsystem: H100\ndevices_per_node: 8\npython: /bin/false\n")
+    flags = ("--tag", "tiny", "synthetic", "-p", "gpus_per_node=1", "--site", "site.yaml", "--out", "runs")
+    perjoule("run", "gpt2", *flags, code=1)
+    result = read_json("runs/000000/000000_benchmark/work/result.json")
+    assert result["provenance"]["submission"]["devices_per_node"] == 8
