@@ -500,6 +500,15 @@ def test_a_plan_passes_only_with_an_interval(speeds, code):
     assert choice(RUNS, *DEADLINE)[:2] == ("undecided", {code})
 
 
+@pytest.mark.parametrize(
+    ("speeds", "shown"), [([1, 1.001], r"0\.000100? +0\.000\d+ to"), ([0.7, 1.3], "wide, but below 1")]
+)
+def test_a_tiny_ratio_keeps_its_digits_and_agrees_with_its_verdict(speeds, shown):
+    store(B, *(result(speed=1e-4 * speed) for speed in speeds))
+    printed = perjoule("compare", store(A, result(), result(speed=1.001)), B, "--metrics", "throughput").stdout
+    assert re.search(f"{shown}.* worse", printed), printed
+
+
 def test_one_capped_node_does_not_replace_another():
     capped = repeats(0.8, 3, hosts="n2")
     for record in capped:

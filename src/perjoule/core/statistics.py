@@ -14,6 +14,7 @@ RISK = 0.05
 _SIGMA_PER_MAD = 1.4826
 _MAD_EFFICIENCY = 0.37  # a robust deviation of 100 values is as certain as the standard deviation of 37
 _WIDEST = 0.95  # of a positive mean. A larger margin would reach zero, or read as if it did.
+TOO_WIDE = "too wide to tell"
 TYPICAL = 0.07  # how far a sound run may lie from its best repeats. A disturbed one loses 12% or more.
 
 
@@ -125,7 +126,7 @@ def interval_text(estimate: Estimate, decimals: int) -> str:
     if estimate.low is None or estimate.high is None:
         return ""
     if estimate.low < max((1 - _WIDEST) * estimate.value, 10**-decimals):
-        return "too wide to tell"
+        return TOO_WIDE
     return f"{estimate.low:.{decimals}f} to {estimate.high:.{decimals}f}"
 
 

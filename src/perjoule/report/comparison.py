@@ -17,11 +17,10 @@ from perjoule.analysis.summary import energy_label, throughput_label
 from perjoule.core.files import stamp
 from perjoule.core.metrics import LOWER
 from perjoule.core.run_folder import OK
-from perjoule.core.statistics import interval_text
 from perjoule.core.study_record import Cell, Table
 from perjoule.energy.quality import GOOD
 from perjoule.report.document import Badge, Section
-from perjoule.report.wording import compared_to, gain_in_words, listed
+from perjoule.report.wording import compared_to, gain_in_words, listed, ratio_cells
 
 
 def as_sections(judgement: ComparisonResult, path_a: Path, path_b: Path) -> list[Section]:
@@ -128,7 +127,7 @@ def _row(pair: Pair, contrast: Contrast) -> list[Cell]:
     gain, of_a, of_b = contrast.gain, pair.a.mean(contrast.metric), pair.b.mean(contrast.metric)
     figures: list[Cell] = [None, None, None, None]
     if gain and of_a and of_b:
-        figures = [of_a.value, of_b.value, f"{gain.value:.3f}", interval_text(gain, 3)]
+        figures = [of_a.value, of_b.value, *ratio_cells(gain)]
     return [metric_title(pair, contrast), *figures, Badge(contrast.verdict)]
 
 

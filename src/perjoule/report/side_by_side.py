@@ -12,7 +12,7 @@ from perjoule.analysis.comparison import BETTER, IMPORTED, NOISE, UNRELIABLE, WO
 from perjoule.analysis.repeats import RunGroup, Work
 from perjoule.analysis.summary import energy_label
 from perjoule.core.metrics import Metric
-from perjoule.core.statistics import Estimate, interval_text
+from perjoule.core.statistics import Estimate
 from perjoule.core.study_record import Cell, Table
 from perjoule.report.chart import MARKERS, Bar, Chart, ChartAxis, Curve, Dot, Guide
 from perjoule.report.comparison import (
@@ -27,7 +27,16 @@ from perjoule.report.comparison import (
 from perjoule.report.document import BAD, GOOD, NEUTRAL, UNSURE, Badge, Section
 from perjoule.report.ranking import fastest_at_each_size
 from perjoule.report.run_charts import MOST_BARS, chart_of, device_axis, only
-from perjoule.report.wording import compared_to, counted, filled_table, gain_in_words, joined, listed, with_margin
+from perjoule.report.wording import (
+    compared_to,
+    counted,
+    filled_table,
+    gain_in_words,
+    joined,
+    listed,
+    ratio_cells,
+    with_margin,
+)
 
 _MOST_REMARKS = 8
 _SPEED, _EFFICIENCY = "Speed", "Energy efficiency"
@@ -91,7 +100,7 @@ class SetComparison(NamedTuple):
             for contrast in pair.contrasts:
                 row: list[Cell] = [_shared(pair, several_works), metric_title(pair, contrast), Badge(contrast.verdict)]
                 if gain := contrast.gain:
-                    row += [f"{gain.value:.3f}", interval_text(gain, 3)]
+                    row += ratio_cells(gain)
                     row += [_mean_text(pair.a, contrast.metric), _mean_text(pair.b, contrast.metric)]
                 else:
                     row += [None, None, None, None]

@@ -10,7 +10,7 @@ from perjoule.analysis.repeats import RunGroup
 from perjoule.analysis.run import SMALLEST
 from perjoule.analysis.scopes import NODE
 from perjoule.core.metrics import LOWER, Metric
-from perjoule.core.statistics import Estimate
+from perjoule.core.statistics import TOO_WIDE, Estimate, interval_text
 from perjoule.core.study_record import Cell, Table
 from perjoule.energy.channel import ESTIMATED, MEASURED, REPLAY
 from perjoule.energy.quality import severity
@@ -47,6 +47,15 @@ def with_interval(estimate: Estimate) -> str:
     if estimate.low is None or estimate.high is None:
         return with_margin(estimate)
     return f"{number(estimate.value)} ({number(estimate.low)} to {number(estimate.high)})"
+
+
+def ratio_cells(ratio: Estimate) -> list[str]:
+    """Writes a ratio and its interval. A small ratio keeps two digits, and a wide interval says if it excludes 1."""
+    decimals = max(3, _decimals(ratio.value) - 1)
+    interval = interval_text(ratio, decimals)
+    if ratio.low is not None and ratio.high is not None and interval == TOO_WIDE and not ratio.low <= 1 <= ratio.high:
+        interval = "wide, but above 1" if ratio.low > 1 else "wide, but below 1"
+    return [f"{ratio.value:.{decimals}f}", interval]
 
 
 def estimate_record(estimate: Estimate, name: str) -> dict[str, Any]:
