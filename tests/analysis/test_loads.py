@@ -4,8 +4,9 @@ import itertools
 import json
 from pathlib import Path
 
+from pytest import approx
 from support import in_process
-from support.commands import read_json
+from support.commands import read_json, rows
 from support.made_runs import edit, make_run
 
 from perjoule.analysis.loading import load_runs
@@ -55,6 +56,14 @@ def test_the_cheapest_load_is_the_highest_within_the_limits_and_the_page_draws_t
         assert "the cheapest load within the limits is concurrency 64, with 0.0750 J/token" in text
         assert "J/token against TPOT p99" in text
     assert not [line for line in shown.splitlines() if "Most efficient" in line and "concurrency 512," in line]
+
+
+def test_the_summary_has_the_cost_of_a_token_and_the_latencies():
+    sweep_of("runs")
+    in_process.perjoule("report", "runs", "--out", "summary.csv")
+    (row,) = [row for row in rows(Path("summary.csv").read_text()) if row["concurrency"] == "64"]
+    keys = ("joules_per_token", "ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms", "tpot_p99_ms")
+    assert [float(row[key]) for key in keys] == approx([0.075, 100, 200, 20, 40], rel=1e-3)
 
 
 def test_no_load_within_the_limits():

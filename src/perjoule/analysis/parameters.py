@@ -25,6 +25,8 @@ def parameters_of(run: StoredRun) -> dict[str, Any]:
     names, unused = _names_for_users(workload), _unused(workload, run.traits.get("device"))
     if workload == "custom" and run.traits.get("window") == "steady":  # `track` counts the work itself
         unused = {*unused, "work"}
+    if workload not in WORKLOADS:
+        unused = _filled_in(run)
     cells = {}
     for name, value in run.traits.items():
         if value is not None and name not in unused:
@@ -32,6 +34,18 @@ def parameters_of(run: StoredRun) -> dict[str, Any]:
     for name, text in run.own_parameters.items():
         cells[apart(name) if name in _FACTS else name] = typed(text)
     return cells
+
+
+def _filled_in(run: StoredRun) -> set[str]:
+    """Returns the defaults that loading gave a user's workload for groups that it lacks, such as an optimiser's."""
+    groups = {"run"}
+    if "optimizer" in run.description.work:
+        groups.add("training")
+    platform = PLATFORMS.get(run.traits.get("device") or "")
+    if platform and platform.is_ipu:
+        groups.add("ipu")
+    lacking = [p for p in Spec.inherited() if p.group not in groups and p.name not in run.description.work]
+    return {p.name for p in lacking if run.traits.get(p.name) == p.default}
 
 
 def job_parameters_of(run: StoredRun) -> dict[str, Any]:

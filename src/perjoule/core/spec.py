@@ -144,14 +144,14 @@ class Spec:
     def to_dict(self) -> dict[str, Any]:
         """Return the values for a record, without the groups that the workload lacks: a probe has no optimiser."""
         values = dataclasses.asdict(self)
-        for p in Spec._inherited():
+        for p in Spec.inherited():
             if p.group not in self.groups and not self.declares(p.name) and values[p.name] == p.default:
                 del values[p.name]
         return values
 
     @staticmethod
     @functools.lru_cache(maxsize=None)
-    def _inherited() -> tuple[Parameter, ...]:
+    def inherited() -> tuple[Parameter, ...]:
         """Return the parameters of all groups."""
         return tuple(declared(Spec, f.name, False) for f in dataclasses.fields(Spec) if f.name != "workload")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from perjoule.core.files import FORMATS, stamp
 from perjoule.core.metrics import NODE_ENERGY, rate
 from perjoule.core.statistics import Estimate
 from perjoule.core.tables import csv_text
+from perjoule.energy.health import HEALTH_METRICS
 from perjoule.report import acceptance
 from perjoule.report.caveats import warnings
 from perjoule.report.content import Report
@@ -67,6 +69,9 @@ def as_csv(report: Report) -> str:
     for row in rows:
         names += [name for name in row if name not in (*_LAST_COLUMNS, *_NODE_COLUMNS)]
     columns = dict.fromkeys([*names, *_LAST_COLUMNS, *_NODE_COLUMNS])
+    for row, setting in zip(rows, report.settings, strict=True):
+        row.update(_estimate_cells(_further_estimates(setting)))
+        columns.update(dict.fromkeys(row))
     taken = set(columns)
     for row, setting in zip(rows, report.settings, strict=True):
         row.update(_parameter_cells(setting, row, taken))
@@ -87,14 +92,19 @@ def _parameter_cells(setting: RunGroup, row: dict[str, Any], taken: set[str]) ->
 
 
 def _csv_row(report: Report, setting: RunGroup) -> dict[str, Any]:
-    row = _described(report, setting)
-    for name, estimate in _estimates(report, setting).items():
-        row[name], row[f"{name}_low"], row[f"{name}_high"] = estimate[:3] if estimate else (None, None, None)
+    row = _described(report, setting) | _estimate_cells(_estimates(report, setting))
     row["format_version"] = FORMATS["summary"]
     row["throughput_reasons"] = " ".join(reason.code for reason in setting.throughput.reasons)
     row["changed_over_time"] = "; ".join(setting.changes)
     row["doubts"] = " ".join(dict.fromkeys(row["doubts"].values()))
     return row
+
+
+def _estimate_cells(estimates: Mapping[str, Estimate | None]) -> dict[str, Any]:
+    cells: dict[str, Any] = {}
+    for name, estimate in estimates.items():
+        cells[name], cells[f"{name}_low"], cells[f"{name}_high"] = estimate[:3] if estimate else (None, None, None)
+    return cells
 
 
 def _described(report: Report, setting: RunGroup) -> dict[str, Any]:
@@ -149,6 +159,17 @@ def _estimates(report: Report, setting: RunGroup) -> dict[str, Estimate | None]:
     return estimates
 
 
+def _further_estimates(setting: RunGroup) -> dict[str, Estimate]:
+    """Returns the means of the metrics that are no headlines. A mean over runs would hide a GPU's bad health."""
+    estimates = {}
+    for key, metric in setting.metrics.items():
+        if metric.headline or metric in HEALTH_METRICS or key in (*_LAST_COLUMNS, *_NODE_COLUMNS):
+            continue
+        if mean := setting.mean(metric):
+            estimates[key] = mean
+    return estimates
+
+
 def as_json(report: Report) -> str:
     catalog = report.catalog
     record = {
@@ -175,10 +196,11 @@ def as_json(report: Report) -> str:
 
 def _setting_record(report: Report, setting: RunGroup) -> dict[str, Any]:
     metrics, description = {}, {}
-    for name, estimate in _estimates(report, setting).items():
+    further = _further_estimates(setting)
+    for name, estimate in (_estimates(report, setting) | further).items():
         if estimate:
             metrics[name] = estimate_record(estimate, "mean")
-    for metric in setting.headlines:
+    for metric in (*setting.headlines, *(setting.metrics[key] for key in further)):
         description[metric.key] = {"title": metric.title, "unit": metric.unit, "better": metric.better}
     caveats = setting.caveats
     if setting.imported_from:
