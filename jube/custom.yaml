@@ -55,6 +55,7 @@ patternset:
     - {name: row_run_hosts, _: "^run_hosts: (.*)"}
     - {name: row_run_date, _: "^run_date: (.*)"}
     - {name: row_node_energy_wh, _: "^node_energy_wh: (.*)"}
+    - {name: row_run_logged, _: "^run_logged: (.*)"}
 
 result:
   tag: "!container"
@@ -89,3 +90,4 @@ result:
       - {title: "Hosts", _: row_run_hosts}
       - {title: "Date", _: row_run_date}
       - {title: "NodeEnergy(Wh)", _: row_node_energy_wh}
+      - {title: "Logged", _: row_run_logged}

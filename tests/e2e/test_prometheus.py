@@ -60,7 +60,8 @@ def true_wh(result):
 
 def test_a_two_node_job_gets_its_nodes_energy_and_plan_bills_on_it(slurm, server):
     shown, row, result = job(slurm, server.url, "sleep 8")
-    assert float(row["NodeEnergy(Wh)"]) == approx(true_wh(result), rel=0.01) and list(row)[-1] == "NodeEnergy(Wh)"
+    assert float(row["NodeEnergy(Wh)"]) == approx(true_wh(result), rel=0.01)
+    assert list(row)[-2:] == ["NodeEnergy(Wh)", "Logged"]
     by_node = result["energy"]["node"]["by_node_wh"]
     assert by_node["n2"] / by_node["n1"] == approx(650.5 / 400, rel=0.01)
     assert float(re.search(r"Node energy: ([\d.]+) Wh \(prometheus:node", shown)[1]) == approx(

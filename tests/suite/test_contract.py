@@ -15,7 +15,8 @@ from perjoule.workloads import WORKLOADS, find
 
 TRACKED = (
     "import perjoule, sys, time; run = perjoule.track('own', 'work', int(sys.argv[2])); run.start(); "
-    "[(time.sleep(0.05), run.step(2, 0.5)) for _ in range(sum(map(int, sys.argv[1:])))]; run.finish()"
+    "[(time.sleep(0.05), run.step(2, 0.5)) for _ in range(sum(map(int, sys.argv[1:])))]; "
+    "run.log(accuracy=0.5); run.finish()"
 )
 # A workload that is not named here runs with its defaults, in its size `tiny` if it has one.
 SMALL = {

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 from support import in_process
-from support.commands import gloo_ranks, read_json, rows, script_ranks
+from support.commands import BIN, gloo_ranks, read_json, rows, script_ranks
 from support.commands import perjoule as command
+from support.commands import run as run_program
 
 import perjoule
 from perjoule.core.errors import InputError
@@ -104,6 +105,8 @@ def test_a_sweeps_table_has_each_jobs_figure_and_its_parameters_have_plain_names
     table = rows(Path("runs/000000/result.csv").read_text())
     cells = [(row["width_parameter"], row["width"], row["accuracy"], row["only_1"]) for row in table]
     assert cells == [("2", "9", "0.2", ""), ("1", "9", "0.1", "-1")]
+    plain = rows(run_program(BIN / "jube", "result", "-a", "runs", "--style", "csv").stdout)
+    assert [row["Logged"] for row in plain] == ["only_2=-1 accuracy=0.2 width=9", "only_1=-1 accuracy=0.1 width=9"]
     loaded = perjoule.load("runs")[["width_parameter", "accuracy", "repeat"]]
     assert loaded.values.tolist() == [
         [2, 0.2, 1],

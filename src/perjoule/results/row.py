@@ -25,6 +25,11 @@ def values_of(result: dict[str, Any], energy_file: Path) -> dict[str, Any]:
     if "unit" in result.get("settings", {}):  # each run has its own, and a table has one set of columns
         keys = {"work_per_second": result["description"]["rate"], "work_per_wh": result["description"]["efficiency"]}
         values.update({column: result["metrics"].get(key) for column, key in keys.items()})
+    logged = []
+    for name in result.get("description", {}).get("logged", ()):
+        if result["metrics"].get(name) is not None:
+            logged.append(f"{name}={_cell(result['metrics'][name])}")
+    values["run_logged"] = " ".join(logged)
     if energy["total_wh"] is not None:
         values["total_energy_complete"] = "yes" if energy["complete"] else "no"
         # A failed run's row has no figures, and so nothing for a source or a grade to describe.

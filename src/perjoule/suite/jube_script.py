@@ -87,6 +87,8 @@ def _columns(workload: Workload[Any]) -> list[tuple[str, str]]:
     for metric in COMMON[COMMON.index(NODE_ENERGY) :]:
         if metric.column:
             last.append((metric.key, metrics.pop(metric.key)))
+    if workload.is_external:  # JUBE fixes its columns before a program has named its figures, so they share one
+        last.append(("run_logged", "Logged"))
     return [*_FIRST.items(), *settings, *metrics.items(), *titled(*_LAST), *last]
 
 

@@ -26,7 +26,8 @@ _SHARED = ("device", "system", "energy_methods", "energy_interval", "power_limit
 _CELLS = re.compile(
     r"status|reason|folder|workload|model|setting|set|unit|window|n|date|hosts|doubts|system(_version)?|devices|nodes|"
     r"queue|timelimit|job_id|dataset|precision|(global_)?batch_size|sequence_length|power_limit|format_version|"
-    r"work_per_(second|wh)|run_(hosts|date)|energy_(n|source|scope|quality|file)|(total_energy|throughput)_\w+"
+    r"work_per_(second|wh)|run_(hosts|date|logged)|energy_(n|source|scope|quality|file)|"
+    r"(total_energy|throughput)_\w+"
 )
 
 
