@@ -1,5 +1,6 @@
 """No password or token reaches a result, a table, a report or a message. All secrets here are made up."""
 
+import gzip
 import json
 import shlex
 import stat
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from support import in_process
 from support.commands import perjoule, read_json, rows
 
-from perjoule import track
+from perjoule import load, track
 from perjoule.core.errors import InputError
 from perjoule.core.secrets import mask, masked, without_secrets
 from perjoule.energy import site_commands
@@ -78,6 +79,110 @@ def test_no_part_of_a_secret_is_left_whatever_its_characters(noise, joined):
     argv = ["train", *([f"--hub-token={secret}"] if joined else ["--hub-token", secret]), "--lr", "3"]
     for shown in (mask(shlex.join(argv)), shlex.join(masked(argv))):
         assert WORD not in shown and shown.endswith(" --lr 3")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train --set api_key {} lr 3",
+        "train --opts SOLVER.LR 0.1 WANDB.API_KEY {} SEED 3",
+        "train --set=logger/password {} --env HF_TOKEN {} token {}",
+        "train --set 'api_key {}' --set 'password: {}' --set password:{} --lr '3 4'",
+        "train --gin 'x.api_key = \"{}\"' --gin 'lr = 3'",
+        "train --api-keys {} --set my_key 7{}",
+        "sh -c 'aws configure set aws_secret_access_key {} && train'",
+    ],
+)
+def test_a_secret_is_masked_if_its_name_is_a_word_like_any_other(command):
+    given, shown = command.replace("{}", WORD), command.replace("7{}", "{}").replace("{}", "***")
+    assert masked({"command": given}) == {"command": shown} == masked({"command": shown})
+    assert masked(shlex.split(given)) == shlex.split(shown)
+
+
+@pytest.mark.parametrize(
+    "flag",
+    ["--token", "--api-key", "--hf-token", "--encryption-key", "--db-pass", "--set password", "--set wandb.key"],
+)
+def test_a_plain_word_is_masked_under_a_name_that_says_what_it_opens(flag):
+    assert masked(f"train {flag} swordfish") == f"train {flag} ***"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--tokenizer meta-llama/Llama-3.1-8B --max-tokens 64 --key-dim 64 --key-padding-mask left",
+        "--pool-token mean --caption-key txt --checkpoint-key params_ema --key image --quant-key int4",
+        "--think-token '<think>' --separator-token '[SEP]' --n_token 128256 --prng-key 1234567",
+        "--train-tokens 300000000000B --tokens /data/pile20240101/train --secret-weight 1.5 --pos-pw 2.0",
+        "--level token data/c4.bin --mode token lr=0.0003 --attn query key value --task next_token GPT2Large",
+        "--dataset secrets train --task password --lr 3 --set use_auth_token True --set api_key '{k}'",
+    ],
+)
+def test_a_setting_with_a_secret_looking_name_is_kept(arguments):
+    record = {"text": f"train {arguments}", "command": shlex.split(arguments), "given": ["api_key", "batch_size"]}
+    assert masked(record) == record
+
+
+def test_a_message_is_not_read_as_a_command():
+    message = "the password expired, and HF_TOKEN should be set"
+    assert mask(message) == message
+
+
+def measured(out, *arguments):
+    return perjoule("measure", "--work", 9, "--unit", "rows", "--out", out, "--", "true", *arguments).stderr
+
+
+def test_a_measured_commands_secret_reaches_no_file_and_a_new_token_is_no_new_setting():
+    said = [measured(f"runs/{n}", "--set", "api_key", f"{WORD}{n}", "--pool-token", "cls") for n in (1, 2)]
+    assert "runs that differ only in it count as repeats" in said[0]
+    said.append(measured("runs/3", "--set", "api_key", f"{WORD}3", "--pool-token", "mean"))
+    assert WORD not in "".join(path.read_text() for path in Path("runs").rglob("*") if path.is_file())
+    # As a version that did not know this form stored it.
+    for name in ("result.json", "rank.0.json"):
+        Path("runs/1", name).write_text(Path("runs/1", name).read_text().replace("***", WORD))
+
+    for kind in ("html", "md", "json", "csv", "prom"):
+        said.append(in_process.perjoule("report", "runs", "--recompute", "--out", f"report.{kind}").stdout)
+        said.append(Path(f"report.{kind}").read_text())
+    in_process.perjoule("pack", "runs")
+    said += [gzip.decompress(Path("runs.tar.gz").read_bytes()).decode(), load("runs").to_csv()]
+    assert WORD not in "".join(said)
+    counts = {row["command"]: row["n"] for row in rows(Path("report.csv").read_text())}
+    assert counts == {"true --set api_key *** --pool-token cls": "2", "true --set api_key *** --pool-token mean": "1"}
+
+
+def test_settings_that_only_look_secret_tell_runs_apart():
+    changes = [{"tokenizer": "t5"}, {"max_tokens": 128}, {"key_dim": 128}, {"pool_token": "mean"}, {"hf_token": WORD}]
+    base = {"tokenizer": "gpt2", "max_tokens": 64, "key_dim": 64, "pool_token": "cls", "hf_token": "anotherWord"}
+    for number, change in enumerate([{}, *changes]):
+        with track("m", warmup_steps=0, out=f"runs/{number}", settings={**base, **change}) as run:
+            run.step()
+    in_process.perjoule("report", "runs", "--out", "summary.csv")
+    assert sorted(row["n"] for row in rows(Path("summary.csv").read_text())) == ["1", "1", "1", "1", "2"]
+
+
+@pytest.mark.slow
+def test_a_sweep_over_a_masked_value_is_refused():
+    command = ("--dry-run", "--", "true", "--set", "api_key", "{k}", "--pool-token", "{p}")
+    said = perjoule("run", "custom", "-p", f"k={WORD}1,{WORD}2", "p=cls", *command, code=2).stderr
+    assert "the values of k look secret" in said and WORD not in said
+    shown = perjoule("run", "custom", "-p", f"k={WORD}", "p=cls,mean", "repeats=2", *command).stdout
+    assert "k ***, p mean" in shown and WORD not in shown
+
+
+@pytest.mark.slow
+def test_a_suites_secrets_stay_out_of_its_package():
+    Path("mine.yaml").write_text(
+        "name: t\nbenchmarks:\n"
+        f"  - {{name: a, run: custom, weight: 0, command: ['true', --set, api_key, {WORD}1]}}\n"
+        f"  - {{name: b, run: custom, weight: 0, command: ['true', --token, '{{k}}'], parameters: {{k: {WORD}2}}}}\n"
+    )
+    done = perjoule("run", "mine.yaml", "--only", "a", "--out", "runs")
+    holders = [path for path in Path("runs").rglob("*") if path.is_file() and WORD.encode() in path.read_bytes()]
+    assert holders and not [path for path in holders if path.stat().st_mode & 0o077]
+    in_process.perjoule("pack", "runs")
+    unpacked = gzip.decompress(Path("runs.tar.gz").read_bytes()).decode()
+    assert "run: custom" in unpacked and WORD not in unpacked + done.stdout + done.stderr
 
 
 def test_a_login_in_a_list_of_words_is_masked():

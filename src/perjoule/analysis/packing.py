@@ -13,15 +13,18 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import yaml
+
 from perjoule.analysis.loading import Catalog, load_runs
 from perjoule.analysis.package import MANIFEST, MAX_FILES, SUFFIXES, SUITE_COPY, is_package, sha256_of, unpacked_limit
 from perjoule.analysis.run import StoredRun
 from perjoule.core.errors import InputError
 from perjoule.core.files import read_record, replacing, stamp
 from perjoule.core.run_folder import SELFTEST_RECORD, SELFTEST_REPORT, RunFolder
-from perjoule.core.secrets import mask, masked, secrets_in, without_secrets
+from perjoule.core.secrets import holds_secrets, mask, masked, secrets_in, without_secrets
 from perjoule.core.study_record import STUDY_FILE
 from perjoule.core.version import __version__
+from perjoule.core.yaml_file import read_settings
 from perjoule.energy.files import files_of
 
 _TOP = "runs"  # the one folder that `tar -x` makes of a package
@@ -84,13 +87,13 @@ def _add(archive: tarfile.TarFile, name: str, content: bytes) -> None:
 
 
 def _contents(folder: Path, catalog: Catalog) -> Iterator[File]:
-    if (suite := folder / SUITE_COPY).is_file():
-        yield suite, _masked_text(suite, ())
     secrets_of_origin: dict[Path | None, set[str]] = {None: set()}
     for run in catalog.runs:
         if run.origin not in secrets_of_origin:
             secrets_of_origin[run.origin] = _secrets_of_site(run.origin)
         yield from _run_files(run, secrets_of_origin[run.origin])
+    if (suite := folder / SUITE_COPY).is_file():
+        yield suite, _masked_suite(suite)
     for study, _ in catalog.studies:
         yield study / STUDY_FILE, _as_json(masked(read_record(study / STUDY_FILE, "study")))
     for report in sorted(folder.rglob(SELFTEST_REPORT)):
@@ -98,6 +101,14 @@ def _contents(folder: Path, catalog: Catalog) -> Iterator[File]:
         yield report, verdicts + b"\n"  # the rest of it quotes logs
     for record in sorted(folder.rglob(SELFTEST_RECORD)):
         yield record, _as_json(masked(read_record(record, "selftest")))
+
+
+def _masked_suite(path: Path) -> bytes:
+    """Returns a suite's file as it was written, unless it has a secret. Only its structure tells where one is."""
+    suite = read_settings(path, "Remove it, or put the suite's copy back.").values
+    if holds_secrets(suite):
+        return yaml.safe_dump(masked(suite), sort_keys=False, encoding="utf-8")
+    return _masked_text(path, ())
 
 
 def _secrets_of_site(origin: Path | None) -> set[str]:

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import re
+import sys
 from typing import Any, Collection, Iterable, Iterator, Mapping, Sequence
 
 MASK = "***"
@@ -23,17 +24,27 @@ _SECRET_ENDING = re.compile(
 _HARMLESS_BEFORE = re.compile(
     "per|first|last|next|start|end|stop|max|min|num|pad|eos|bos|eot|eod|unk|sep|cls|mask|special|image|video|audio|"
     "text|json|label|input|output|target|prompt|response|question|answer|content|messages?|column|field|"
-    "sort|split|forward|backward|single|multi|two|class|placeholder|initializer|low|high|opt"
+    "sort|split|forward|backward|single|multi|two|class|placeholder|initializer|low|high|opt|compiler|no"
 )
 # A `data_key` picks an entry, but a `data_token` opens a service.
 _HARMLESS_BEFORE_KEY = re.compile("data|metric|group|cache|state|model|dataset|config|task|cond|stage|monitor")
+# No list has all such words. But a service issues no `mean` or `<think>`, so these endings keep a plain value,
+# unless the name also says what it opens, as that of a key which a person chose does.
+_AMBIGUOUS_ENDING = re.compile(r"n?token|key|pat|sig|signature")
+_ACCESS_WORD = re.compile(
+    "api|access|o?auth|private|bearer|refresh|session|login|admin|master|client|server|service|app|bot|db|ssh|"
+    "licen[cs]e|(en|de)crypt(ion)?|signing|hub|hf|huggingface|wandb|comet|mlflow|openai|git(hub|lab)?|aws|azure"
+)
+_PLAIN = re.compile(r"[a-z]{1,14}([_./,-][a-z]{1,14}){0,2}|.{1,5}|<[^\s<>]{1,24}>|\[[A-Z_]+\]|\*\.\w+|\d{1,13}")
 # Anywhere else in a name, these words make a secret of a value that looks generated, as in API_KEY_PROD=3f9a...
 _HINT = re.compile(r"\w*(token|key)s?")
 _GENERATED = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
 # A person may choose a short number as a password. No service issues one as a key or a token.
 _CHOSEN = re.compile("pass|pw|secret|credential")
-_QUANTITY = re.compile(r"\d{1,5}(\.\d+)?(e-?\d{1,2}|[kmbgt])?|\d{1,3}(_?000)+", re.IGNORECASE)
-_HARMLESS_ENDING = ("file", "path", "dir", "env", "stdin", "size", "len", "length")  # where a secret is, or how long
+_QUANTITY = re.compile(r"(\d{1,5}(\.\d+)?|\d{1,3}(_?000)+)(e-?\d{1,2}|[kmbgt])?", re.IGNORECASE)
+_FRACTION = re.compile(r"-?\d{1,2}\.\d+")
+# These say where a secret is, or something about it.
+_HARMLESS_ENDING = ("file", "path", "dir", "env", "stdin", "size", "len", "length", "dim", "type", "weight", "scale")
 _SWITCH = re.compile(r"true|false|none|null|yes|no|\d{1,3}", re.IGNORECASE)
 _LOGIN = re.compile(r"((?!\d+:)[^\s:]+:)(?!//)(.+)")  # USER:PASSWORD, and not UID:GID
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -49,7 +60,16 @@ _NAME = re.compile(
     )""",
     re.VERBOSE,
 )
+# In a command, a name may be a word like any other, as in `--set api_key X`. In a message, that would be prose.
+_WORD = r"[A-Za-z_][\w./-]*"
+_WORD_NAME = re.compile(
+    rf"""(?<![\w./:@$<{{-]) (?P<word> {_WORD} ) (?: ['"],[ ] | [ \t]+ (?: [=:] [ \t]* )? | : [ \t]* )
+    (?! ['"]? (?: -- | -\w \b ) | [\s=:&|;<>\\#] | // )""",
+    re.VERBOSE,
+)
+_SECRET_NOUN = re.compile(r"\w*(passw(or)?d|passphrase|passcode|secret|(api|access|private)key)")
 _VALUE = re.compile(r"""(?:'[^']*'|"[^"]*")+|['"]?(?:'"'"'|\\.|[^\s'"])+""")
+_WORD_VALUE = re.compile(rf'"[^"]*"|{_VALUE.pattern}')
 _QUERY_VALUE = re.compile(r"""[^\s'"&#]+""")
 # What is a secret by its own form or its place. The first group is masked.
 _FORMS = (
@@ -97,6 +117,8 @@ def _is_secret_name(name: str) -> bool:
     if any(map(_SECRET_WORD.search, words)):
         return True
     before = words[-2] if len(words) > 1 else ""
+    if before in ("api", "access", "auth") and words[-1] in ("keys", "tokens"):
+        return True
     if _HARMLESS_BEFORE.fullmatch(before) or (words[-1] == "key" and _HARMLESS_BEFORE_KEY.fullmatch(before)):
         return False
     return bool(_SECRET_ENDING.fullmatch(words[-1]))
@@ -106,22 +128,50 @@ def _is_secret(name: str, value: str) -> bool:
     """A switch such as `use_auth_token=True` is none, and neither is a placeholder that stands for one."""
     if not value or not _may_hold_secret(name) or _PLACEHOLDER.fullmatch(value):
         return False
+    if _FRACTION.fullmatch(value) or (_QUANTITY.fullmatch(value) and not _CHOSEN.search(name.lower())):
+        return False
     if not _is_secret_name(name):
-        return bool(_GENERATED.search(value))
-    if _QUANTITY.fullmatch(value) and not _CHOSEN.search(name.lower()):
+        return bool(_GENERATED.search(value)) and not value.startswith(("/", "./", "../"))
+    if _is_ambiguous(name) and _is_plain_value(value):
         return False
     return bool(_SECRET_WORD.search(name.lower())) or not _SWITCH.fullmatch(value)
 
 
-def _named_values(text: str) -> Iterator[tuple[str, int, int]]:
+def _is_ambiguous(name: str) -> bool:
+    """Whether a secret-looking name could as well be that of a setting, as `pool_token` or `caption_key` is."""
+    words = _words(name)
+    if words == ["token"] or any(_SECRET_WORD.search(word) or _ACCESS_WORD.fullmatch(word) for word in words):
+        return False
+    return bool(_AMBIGUOUS_ENDING.fullmatch(words[-1]))
+
+
+def _is_plain_value(value: str) -> bool:
+    return bool(_PLAIN.fullmatch(value)) and not _SECRET_WORD.search(value)
+
+
+def _is_secret_after_word(word: str, value: str) -> bool:
+    """Judges a word by the one before it, which may be no name at all, as in `--level token data/c4.bin`."""
+    if not _is_secret(word, value) or _SWITCH.fullmatch(value):
+        return False
+    words = _words(word)
+    if _SECRET_NOUN.fullmatch(words[-1]) or (_is_secret_name(word) and any(map(_ACCESS_WORD.fullmatch, words[:-1]))):
+        return True
+    if _is_plain_value(value) or re.search("[/=]", value):
+        return False
+    return words == ["token"] or words[-1] in ("pass", "pw", "pwd") or bool(_GENERATED.search(value))
+
+
+def _named_values(text: str, names: re.Pattern[str]) -> Iterator[tuple[str, int, int]]:
     """Yields each secret-looking name in a text, with the start and the end of its value."""
-    for match in _NAME.finditer(text):
+    for match in names.finditer(text):
         name, start = match[match.lastgroup or 0], match.end()
         if not _may_hold_secret(name):
             continue
         before = text[max(0, match.start() - 1) : match.start()]
         pattern = _VALUE
-        if before in ("?", "&"):
+        if match.lastgroup == "word":
+            pattern = _WORD_VALUE
+        elif before in ("?", "&"):
             pattern = _QUERY_VALUE
         elif before in ("'", '"') and match["assigned"] and text[start : start + 1] not in ("'", '"'):
             pattern = re.compile(f"""(?:'"'"'|[^{before}])+""")  # the quotes are around the name and the value
@@ -130,17 +180,21 @@ def _named_values(text: str) -> Iterator[tuple[str, int, int]]:
             yield name, start + quotes, value.end() - quotes
 
 
-def _secret_spans(text: str) -> list[tuple[int, int]]:
+def _secret_spans(text: str, may_be_command: bool) -> list[tuple[int, int]]:
     spans = []
     for pattern in _BY_FORM:
         spans += [match.span(1) for match in pattern.finditer(text)]
-    for name, start, end in _named_values(text):
+    for name, start, end in _named_values(text, _NAME):
         if _is_secret(name, text[start:end].strip("'\"")):
             spans.append((start, end))
+    if may_be_command:
+        for name, start, end in _named_values(text, _WORD_NAME):
+            if _is_secret_after_word(name, text[start:end].strip("'\"")):
+                spans.append((start, end))
     return sorted(spans)
 
 
-def mask(text: str, known: Iterable[str] = ()) -> str:
+def mask(text: str, known: Iterable[str] = (), *, may_be_command: bool = False) -> str:
     """Returns the text without what looks like a secret, and without the `known` secrets wherever they stand."""
     for secret in sorted(known, key=len, reverse=True):
         if len(secret) >= _LEAST_KNOWN:
@@ -148,7 +202,7 @@ def mask(text: str, known: Iterable[str] = ()) -> str:
     if len(text) < _MOST_CACHED and _is_plain("", text):
         return text
     parts, done = [], 0
-    for start, end in _secret_spans(text):
+    for start, end in _secret_spans(text, may_be_command):
         if start >= done:
             parts += [text[done:start], MASK]
         done = max(done, end)
@@ -156,9 +210,14 @@ def mask(text: str, known: Iterable[str] = ()) -> str:
 
 
 def mask_message(text: str, known: Iterable[str] = ()) -> str:
-    """Masks a text that may quote any error, and so also the values of this process's secret-looking variables."""
+    """Masks a text that may quote any error, and so also the secrets in this process's variables and arguments."""
     variables = [value for name, value in os.environ.items() if _is_secret(name, value) and value[0] != "/"]
-    return mask(text, [*known, *variables])
+    return mask(text, [*known, *variables, *_secrets_of_arguments(tuple(sys.argv))])
+
+
+@functools.lru_cache(maxsize=1)
+def _secrets_of_arguments(argv: tuple[str, ...]) -> set[str]:
+    return secrets_in(argv)
 
 
 def hide_arguments(text: str, argv: Sequence[str]) -> str:
@@ -180,7 +239,9 @@ def hide_arguments(text: str, argv: Sequence[str]) -> str:
 @functools.lru_cache(maxsize=4096)
 def _is_plain(name: str, text: str) -> bool:
     """Whether a value surely has no secret. Thousands of results repeat the same few values."""
-    return not (_may_hold_secret(name) or name.upper().endswith(_SITE_COMMANDS) or "{" in text or _secret_spans(text))
+    if _may_hold_secret(name) or name.upper().endswith(_SITE_COMMANDS) or "{" in text:
+        return False
+    return not _secret_spans(text, may_be_command=True)
 
 
 class _Masker:
@@ -188,10 +249,11 @@ class _Masker:
 
     def __init__(self, value: Any) -> None:
         self.found: set[str] = set()
-        self._names: set[str] = set()  # of parameters that a command gives to a secret-looking flag
-        self.masked = self._walk(value)
-        if self._names:
-            self.masked = self._walk(value)
+        self._flags: dict[str, set[str]] = {}  # the secret-looking flags that a command gives each parameter to
+        name = "command" if isinstance(value, (list, tuple)) else ""
+        self.masked = self._walk(value, name)
+        if self._flags:
+            self.masked = self._walk(value, name)
 
     def _walk(self, value: Any, name: str = "") -> Any:
         if isinstance(value, str):
@@ -223,29 +285,36 @@ class _Masker:
         if before in ("-u", "--user", "--proxy-user") and (login := _LOGIN.fullmatch(word)):
             self.found.add(login[2])
             return login[1] + MASK
-        if isinstance(before, str) and re.fullmatch(r"--?[\w.-]+", before) and not word.startswith("--"):
-            return self._text(word, before)
+        if isinstance(before, str) and not word.startswith("--"):
+            if _PLACEHOLDER.fullmatch(word) and _may_hold_secret(before):
+                self._flags.setdefault(word[1:-1], set()).add(before)
+            if re.fullmatch(r"--?[\w.-]+", before):
+                return self._text(word, before)
+            name = re.fullmatch(rf"(?:--[\w-]+=)?({_WORD}):?", before)
+            if name and list_name == "command" and _is_secret_after_word(name[1], word):
+                self.found.add(word)
+                return MASK
         if assignment := re.fullmatch(r"([\w.+/-]+)=(.*)", word, re.DOTALL):
             return f"{assignment[1]}={self._text(assignment[2], assignment[1])}"
         return self._text(word, list_name)
 
     def _text(self, text: str, name: str) -> str:
-        if len(text) < _MOST_CACHED and not self._names and _is_plain(name, text):
+        if len(text) < _MOST_CACHED and not self._flags and _is_plain(name, text):
             return text
         if name.upper().endswith(_SITE_COMMANDS) and len(text.split()) > 1:
             self.found.add(text)
             return f"{text.split()[0]} {MASK}"
-        if text and (_is_secret(name, text) or name.strip("{}") in self._names):
+        if any(_is_secret(each, text) for each in (name, *self._flags.get(name.strip("{}"), ()))):
             self.found.add(text)
             return MASK
-        for start, end in _secret_spans(text):
+        for start, end in _secret_spans(text, may_be_command=True):
             secret = text[start:end].strip("'\"")
             self.found.update([secret, secret.partition(":")[2] or secret])  # a URL's is USER:PASSWORD
         if "{" in text:
-            for flag, start, end in _named_values(text):
-                if _is_secret_name(flag):
-                    self._names.update(_PLACEHOLDER.findall(text[start:end]))
-        return mask(text)
+            for flag, start, end in (*_named_values(text, _NAME), *_named_values(text, _WORD_NAME)):
+                for parameter in _PLACEHOLDER.findall(text[start:end]):
+                    self._flags.setdefault(parameter, set()).add(flag)
+        return mask(text, may_be_command=True)
 
 
 def masked(value: Any) -> Any:

@@ -11,7 +11,7 @@ from perjoule.core.accelerators import GIB
 from perjoule.core.errors import InputError
 from perjoule.core.files import write_record, write_text
 from perjoule.core.run_folder import RunFolder
-from perjoule.core.secrets import holds_secrets, mask, secrets_in, with_digests
+from perjoule.core.secrets import holds_secrets, mask, masked, secrets_in, with_digests
 from perjoule.core.workload import Workload
 from perjoule.results.node_power import allow_token_for
 from perjoule.suite import machine
@@ -48,7 +48,20 @@ def plan_jobs(run: Path, context: Context, planner: Planner) -> list[Planned]:
     planned = []
     for number, parameters in with_scaling(context, workpackages).items():
         planned.append(planner(context, parameters, slot_of(run, context, number)))
+    _refuse_masked_sweep([entry.job.parameters for entry in planned if entry.job.holds_secrets])
     return planned
+
+
+def _refuse_masked_sweep(jobs: list[dict[str, str]]) -> None:
+    """Refuses jobs that differ in a masked value. Their results could not be told apart."""
+    given_as: dict[tuple[str, str], str] = {}
+    for parameters in jobs:
+        for name, shown in masked(parameters).items():
+            if given_as.setdefault((name, shown), parameters[name]) != parameters[name]:
+                raise InputError(
+                    f"the values of {name} look secret and would be masked, so their jobs would be averaged as "
+                    "repeats. Give a secret one value. If it is none, rename the parameter or the flag that takes it."
+                )
 
 
 def slot_of(run: Path, context: Context, number: int) -> Slot:
@@ -178,7 +191,8 @@ def dry_run_text(planned: list[Planned]) -> str:
         if entry.workpackage in shown:
             continue
         shown.add(entry.workpackage)
-        lines.append(f"----- script of job {entry.number} -----\n{mask(entry.script, secrets)}")
+        script = mask(entry.script, secrets, may_be_command=True)
+        lines.append(f"----- script of job {entry.number} -----\n{script}")
         if entry.trial_script:
             lines.append(f"----- script of its trials -----\n{mask(entry.trial_script, secrets)}")
     for entry in planned:

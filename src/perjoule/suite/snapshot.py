@@ -64,7 +64,7 @@ def _is_confidential(path: Path) -> bool:
     if path.suffix not in (".yaml", ".yml", ".xml"):
         return False
     text = path.read_text(encoding="utf-8", errors="replace")
-    return bool(re.search(r"^[^#\n]*_command\W*:", text, re.MULTILINE)) or mask(text) != text
+    return bool(re.search(r"^[^#\n]*_command\W*:", text, re.MULTILINE)) or mask(text, may_be_command=True) != text
 
 
 def freeze(suite: Path, run: Path, modules: Sequence[Path] = ()) -> None:

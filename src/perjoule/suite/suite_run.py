@@ -42,14 +42,14 @@ class SuiteRun:
         return own[-1] if own else None
 
     def save(self, suite: SuiteFile) -> None:
+        requests = {name: {**asdict(request), "out": None} for name, request in self.requests.items()}
+        private = holds_secrets(requests) or any(has_shell_text(each.parameters) for each in self.requests.values())
         copy = self.out / SUITE_COPY
         content = suite.path.read_bytes()
         if not copy.exists() or copy.read_bytes() != content:
             with replacing(copy) as scratch:
-                scratch.touch(suite.path.stat().st_mode & 0o666 | 0o600)
+                scratch.touch(0o600 if private else suite.path.stat().st_mode & 0o666 | 0o600)
                 scratch.write_bytes(content)
-        requests = {name: {**asdict(request), "out": None} for name, request in self.requests.items()}
-        private = holds_secrets(requests) or any(has_shell_text(each.parameters) for each in self.requests.values())
         record = {"name": self.name, "started_in": self.started_in, "first_numbers": self.first_numbers}
         write_record(self.out / SUITE_RECORD, "suite-run", {**record, "requests": requests}, private)
 

@@ -6,8 +6,14 @@ from typing import Any
 
 from perjoule.core.log import log
 from perjoule.core.run_folder import OK, RunFolder
+from perjoule.core.secrets import MASK
 from perjoule.results.node_energy import node_energy_line
 from perjoule.results.steadiness import Throughput
+
+_MASKED = (
+    f"a value that looks secret is stored as {MASK}, and runs that differ only in it count as repeats. If it is a "
+    "setting, give it another name"
+)
 
 
 def announce(result: dict[str, Any], folder: RunFolder) -> None:
@@ -17,6 +23,8 @@ def announce(result: dict[str, Any], folder: RunFolder) -> None:
         if "node" in result["energy"]:
             log.info(node_energy_line(result["energy"]["node"]))
         notes = [*result["notes"], Throughput.of(result["throughput"]).why, *result["energy"]["reasons"][:3]]
+        if MASK in f"{result['spec'].get('command')} {result['spec'].get('settings')}":
+            notes.append(_MASKED)
         for note in filter(None, notes):
             log.info(f"note: {note}")
     else:
