@@ -77,6 +77,8 @@ def plan_benchmark(context: Context, parameters: dict[str, str], slot: Slot) -> 
         settings = {"micro batch": str(job.spec.batch_size), **settings}
     parts = [summary(context, job), *filter(None, [job.spec.precision])]
     parts += [f"{name} {value}" for name, value in settings.items()]
+    if job.spec.power_limit:
+        parts.append(f"limit {job.spec.power_limit:g} W")
     if memory := context.workload.memory(job.spec, job.ranks):
         parts.append(f"about {memory.needed / GIB:.1f} GiB per device")
     return Planned(slot.number, job, benchmark_script(context, job, slot), job_record(context, job), ", ".join(parts))
