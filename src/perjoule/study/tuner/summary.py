@@ -15,6 +15,7 @@ from perjoule.core.workload import tuning_of
 from perjoule.energy.quality import POOR, worst_grade
 from perjoule.policy.search.objective import ENERGY, THROUGHPUT, Measurement, fastest
 from perjoule.policy.search.space import Setting, merged, words
+from perjoule.report.wording import counted
 from perjoule.results.energy import ranges
 from perjoule.results.status import log_tail
 from perjoule.results.steadiness import worst
@@ -218,9 +219,8 @@ class Summary:
         total = len(self._space.families) * len(self._space.recomputed)
         tried, pruned = len(algorithm.results), len(algorithm.pruned())
         minutes = sum(done.record.seconds for done in session.done) / 60
-        line = (
-            f"{len(session.done)} trials took {minutes:.1f} min. Of {total} settings, {tried} ran, {pruned} were pruned"
-        )
+        trials = counted(len(session.done), "trial")
+        line = f"{trials} took {minutes:.1f} min. Of {total} settings, {tried} ran, {pruned} were pruned"
         rest = total - tried - pruned
         if rest and not session.cut_short and self.choice():
             line += f", and the other {rest} were not tried, since the steps towards them brought no gain"
