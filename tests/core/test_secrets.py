@@ -107,11 +107,16 @@ def test_a_plain_word_is_masked_under_a_name_that_says_what_it_opens(flag):
     assert masked(f"train {flag} swordfish") == f"train {flag} ***"
 
 
+@pytest.mark.parametrize("flag", ["--key swordfish", "--upload-key correct-horse-battery", "--my-token opensesamenow"])
+def test_a_bare_key_and_a_passphrase_under_a_vague_name_are_masked(flag):
+    assert masked(f"train {flag}") == f"train {flag.split()[0]} ***"
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
         "--tokenizer meta-llama/Llama-3.1-8B --max-tokens 64 --key-dim 64 --key-padding-mask left",
-        "--pool-token mean --caption-key txt --checkpoint-key params_ema --key image --quant-key int4",
+        "--pool-token mean --caption-key txt --checkpoint-key params_ema --quant-key int4",
         "--think-token '<think>' --separator-token '[SEP]' --n_token 128256 --prng-key 1234567",
         "--train-tokens 300000000000B --tokens /data/pile20240101/train --secret-weight 1.5 --pos-pw 2.0",
         "--level token data/c4.bin --mode token lr=0.0003 --attn query key value --task next_token GPT2Large",

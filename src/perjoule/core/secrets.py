@@ -35,7 +35,7 @@ _ACCESS_WORD = re.compile(
     "api|access|o?auth|private|bearer|refresh|session|login|admin|master|client|server|service|app|bot|db|ssh|"
     "licen[cs]e|(en|de)crypt(ion)?|signing|hub|hf|huggingface|wandb|comet|mlflow|openai|git(hub|lab)?|aws|azure"
 )
-_PLAIN = re.compile(r"[a-z]{1,14}([_./,-][a-z]{1,14}){0,2}|.{1,5}|<[^\s<>]{1,24}>|\[[A-Z_]+\]|\*\.\w+|\d{1,13}")
+_PLAIN = re.compile(r"(?=.{1,12}$)[a-z]+([_./,-][a-z]+)?|.{1,5}|<[^\s<>]{1,24}>|\[[A-Z_]+\]|\*\.\w+|\d{1,13}")
 # Anywhere else in a name, these words make a secret of a value that looks generated, as in API_KEY_PROD=3f9a...
 _HINT = re.compile(r"\w*(token|key)s?")
 _GENERATED = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
@@ -140,7 +140,7 @@ def _is_secret(name: str, value: str) -> bool:
 def _is_ambiguous(name: str) -> bool:
     """Whether a secret-looking name could as well be that of a setting, as `pool_token` or `caption_key` is."""
     words = _words(name)
-    if words == ["token"] or any(_SECRET_WORD.search(word) or _ACCESS_WORD.fullmatch(word) for word in words):
+    if len(words) == 1 or any(_SECRET_WORD.search(word) or _ACCESS_WORD.fullmatch(word) for word in words):
         return False
     return bool(_AMBIGUOUS_ENDING.fullmatch(words[-1]))
 
