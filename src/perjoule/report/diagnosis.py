@@ -84,7 +84,9 @@ def _worst_for_all(group: Sequence[Finding], devices: list[str]) -> Finding:
 
 def _clock(finding: Finding) -> float:
     """Returns the clock of a finding's GPU, which tells the worst where there is no margin."""
-    for gpu in finding.run.health if finding.run else ():
+    if not finding.run:
+        return 0
+    for gpu in finding.run.health:
         if gpu.device == finding.device and gpu.host in finding.hosts:
             return gpu.metrics.get(CLOCK.key, 0)
     return 0
