@@ -340,7 +340,9 @@ class Bills(NamedTuple):
 def bills_of(suite: SuiteFile, offer: Offer, benchmark: str, tariff: Tariff) -> Bills:
     """Prices the runs of a benchmark whose energy is judged."""
     setting = offer.settings[benchmark]
-    nodes = setting.traits["nodes"] * (offer.node_share(benchmark) if suite.pays_for == DEVICES else 1)
+    nodes = setting.traits["nodes"]
+    if suite.pays_for == DEVICES:
+        nodes *= offer.node_share(benchmark)
     metering, units = tariff.metering(setting), amount(setting)[0]
     assert metering
     bills = Bills([], [])
