@@ -38,6 +38,7 @@ for name, default in {
 parser.add_argument("--stubborn", action="store_true", help="ignore SIGTERM, and have a child that does so too")
 parser.add_argument("--buffers", action="store_true", help="hold each answer back until it is whole, as a proxy may")
 parser.add_argument("--works", action="store_true", help="keep a core busy while it reads a prompt")
+parser.add_argument("--in-step", action="store_true", help="send all chunks on one clock's ticks, and end between two")
 flags = parser.parse_args()
 received = 0
 
@@ -59,6 +60,14 @@ def event(text, prompt=None, done=None, cached=None):
     choices = [] if text is None else [{"index": 0, "text": text, "logprobs": None, "finish_reason": None}]
     fields = {"id": "cmpl-" + "0" * 32, "object": "text_completion", "created": 1798714852, "model": flags.models}
     return b"data: %s\n\n" % json.dumps({**fields, "choices": choices, "usage": usage}).encode()
+
+
+async def pause(seconds):
+    """In step, it ends on the nearest tick, so that late wake-ups do not add up."""
+    if flags.in_step:
+        now = time.monotonic()
+        seconds = round((now + seconds) / flags.gap) * flags.gap - now
+    await asyncio.sleep(seconds)
 
 
 async def complete(writer, request):
@@ -84,7 +93,7 @@ async def complete(writer, request):
         busy_until = time.process_time() + 0.02
         while flags.works and time.process_time() < busy_until:
             pass
-        await asyncio.sleep(flags.ttft)
+        await pause(flags.ttft)
         while done < total and not writer.is_closing():
             tokens = min(flags.per_chunk if done else flags.first_chunk, total - done)
             done += tokens
@@ -96,10 +105,12 @@ async def complete(writer, request):
             if fault == "cut":
                 return None
             if done < total:
-                await asyncio.sleep(flags.gap)
+                await pause(flags.gap)
     if writer.is_closing():
         return None
     log.write(json.dumps({"came": came, "chunks": chunks, "request": request}) + "\n")
+    if flags.in_step:
+        await asyncio.sleep(flags.gap / 2)
     if fault == "error":
         send(writer, b'data: {"error": "the cache is full"}\n\n')
     if flags.usage != "none":

@@ -44,10 +44,19 @@ def true_figures(out, watts):
     }
 
 
-@pytest.mark.parametrize(("usage", "load"), [("last", {"concurrency": 12}), ("running", {"request_rate": 5})])
-def test_the_figures_are_those_that_the_server_took(nvml, usage, load):
+@pytest.mark.parametrize(
+    ("script", "load"),
+    [
+        # A closed loop's window begins and ends with an answer. In step, no chunk is then on its way to the client,
+        # where it would be inside by one's clock and outside by the other's.
+        ({"usage": "last", "in_step": True}, {"concurrency": 12}),
+        ({"usage": "running"}, {"request_rate": 5}),
+    ],
+    ids=["closed", "open"],
+)
+def test_the_figures_are_those_that_the_server_took(nvml, script, load):
     # Counting chunks would give a third of the rate, and one token for the first chunk a fifth less time per token.
-    command = server_command(ttft=1, gap=0.1, first_chunk=9, per_chunk=3, usage=usage, pid_file=Path("pid").absolute())
+    command = server_command(ttft=1, gap=0.1, first_chunk=9, per_chunk=3, pid_file=Path("pid").absolute(), **script)
     env = nvml(gpus=2, watts=200, step=100, pids=Path("pid").absolute())
     for attempt in "abc":  # on a busy machine, either process may wake too late. An error of method is always there.
         result = serve(attempt, env, server_command=command, output_tokens=42, duration=5.5, **load)
