@@ -74,27 +74,30 @@ def test_a_live_loop_ends_within_three_percent_of_the_best_cost(limited_gpus, te
 
 
 @pytest.mark.slow
-def test_it_profiles_across_epochs_writes_zeus_files_and_uses_them_again(limited_gpus):
+def test_it_profiles_across_epochs_writes_zeus_files_and_uses_them_again(limited_gpus, monkeypatch):
+    # Three times as slow, so that a busy machine's late wake-ups do not decide which limit is the cheapest.
+    model = {limit: (watts, 3 * seconds) for limit, (watts, seconds) in MODEL.items()}
+    monkeypatch.setenv("EVALUATION_S", "0.6")
     Path("limits/0").write_text("180000 0 0")
-    seen = json.loads(loop(limited_gpus, MODEL, 9, 80, profile_params="5,25", target_metric=0.4, job_id="a").stdout)
+    seen = json.loads(loop(limited_gpus, model, 9, 80, profile_params="5,25", target_metric=0.4, job_id="a").stdout)
     assert seen == [limit for limit in LIMITS for _ in range(30)] + [150] * 110 and given_limits()[-1] == 180
     profile, account = read_json("zeus_log/bs8.power.json"), read_json("zeus_log/a+bs8.train.json")
     assert profile["optimal_pl"] == 150000 and profile["eval_power"]["150000"] == approx(100, rel=0.1)
-    assert profile["train_power"] == approx({f"{limit}000": watts for limit, (watts, _) in MODEL.items()}, rel=0.03)
+    assert profile["train_power"] == approx({f"{limit}000": watts for limit, (watts, _) in model.items()}, rel=0.03)
     assert (account["num_epochs"], account["reached"], account["power_limit"]) == (4, True, 150)
     assert account["cost"] == approx(account["energy"] / 2 + 250 * account["time"] / 2)
-    assert account["time"] > sum(MODEL[limit][1] for limit in seen) and 100 < account["energy"] / account["time"] < 200
+    assert account["time"] > sum(model[limit][1] for limit in seen) and 100 < account["energy"] / account["time"] < 200
 
-    assert profile["train_throughput"]["200000"] > 1 / 0.018  # an evaluation fell into its 25 iterations of 12 ms
+    assert profile["train_throughput"]["200000"] > 1 / 0.054  # an evaluation fell into its 25 iterations of 36 ms
 
     # A third epoch would pass the threshold.
-    epoch = 175 * (80 / profile["train_throughput"]["150000"] + 0.2)
+    epoch = 175 * (80 / profile["train_throughput"]["150000"] + 0.6)
     assert (
-        json.loads(loop(limited_gpus, MODEL, 9, 80, profile_params="5,25", cost_thresh=2.6 * epoch).stdout)
+        json.loads(loop(limited_gpus, model, 9, 80, profile_params="5,25", cost_thresh=2.6 * epoch).stdout)
         == [150] * 160
     )
     assert read_json("zeus_log/zeus+bs8.train.json")["reached"] is False
-    assert set(json.loads(loop(limited_gpus, MODEL, 1, 80, profile_params="5,25", use_optimal_pl="FALSE").stdout)) == {
+    assert set(json.loads(loop(limited_gpus, model, 1, 80, profile_params="5,25", use_optimal_pl="FALSE").stdout)) == {
         250
     }
 

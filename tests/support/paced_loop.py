@@ -1,6 +1,7 @@
 """A user's training loop with Zeus's loaders. Each iteration takes as long as the GPU's limit allows.
 
 usage: paced_loop.py SECONDS_BY_LIMIT_AS_JSON EPOCHS BATCHES [ENDING]
+An evaluation takes 0.2 s, or EVALUATION_S.
 """
 
 import json
@@ -34,6 +35,6 @@ for epoch in train.epochs():
             os.kill(os.getpid(), signal.Signals[ending[0]]) if ending[0].startswith("SIG") else 1 / 0
         time.sleep(max(0, began + seconds[str(seen[-1])] - time.monotonic()))
     for _ in held_out:
-        time.sleep(0.1)
+        time.sleep(float(os.environ.get("EVALUATION_S", 0.2)) / 2)
     train.report_metric(0.1 * (epoch + 1), higher_is_better=True)
 print(json.dumps(seen))
